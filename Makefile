@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv/installed-plain
+	$(BIN)/python examples/stereo.py out/stereo.png
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2 -q
+
+# `make bench ONLY="grids map"` runs those tables alone.
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv/installed-%: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.$(if $(filter plain,$*),,[$*])'
+	touch $@

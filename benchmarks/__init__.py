@@ -1,0 +1,1 @@
+"""Our time beside each peer's, measured in the same run."""

@@ -1,0 +1,23 @@
+"""python -m benchmarks [TABLE ...]"""
+
+import sys
+
+from benchmarks import message_passing
+from benchmarks.common import DATA
+
+TABLES = {
+    "grids": message_passing.grids,
+    "passes": message_passing.passes,
+    "footprint": message_passing.footprint,
+}
+
+if not DATA.is_dir():
+    sys.exit(f"The benchmarks need their data in {DATA}, or wherever DUALMRF_DATA says.")
+if unknown := set(sys.argv[1:]) - set(TABLES):
+    sys.exit(f"No table {', '.join(unknown)}. The tables are {', '.join(TABLES)}.")
+for name in sys.argv[1:] or TABLES:
+    print(f"\n## {name}: {TABLES[name].__doc__}\n")
+    for number, row in enumerate(TABLES[name]()):
+        if number == 0:
+            print("| " + " | ".join(row) + " |\n|" + "---|" * len(row))
+        print("| " + " | ".join(map(str, row.values())) + " |", flush=True)

@@ -1,0 +1,47 @@
+"""The benchmark data, the tools that come with it, and timing."""
+
+import csv
+import importlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import dualmrf as dm
+
+DATA = Path(os.environ.get("DUALMRF_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def tool(name):
+    """A module from the `tools` folder beside the data."""
+    sys.path.append(str(DATA.parent / "tools"))
+    return importlib.import_module(name)
+
+
+def problems(table):
+    """(name, row, model) for each row of a table of models."""
+    with (DATA / table).open() as file:
+        for row in csv.DictReader(file, delimiter="\t"):
+            model = dm.read(DATA / row["model"], DATA / row["evidence"] if row["evidence"] else None)
+            yield Path(row["model"]).name.split(".uai")[0], row, model
+
+
+def fastest(function, *arguments, repeats=3, **keywords):
+    """(seconds, value) of the quickest call. The repeats absorb compilation and noise."""
+    timings = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        value = function(*arguments, **keywords)
+        timings.append(time.perf_counter() - began)
+    return min(timings), value
+
+
+def geometric_mean(ratios):
+    return float(np.exp(np.log(ratios).mean()))
+
+
+def grid_of(energy):
+    cost = (dm.TruncatedLinear if energy.power == 1 else dm.TruncatedQuadratic)(energy.cap)
+    return dm.grid(energy.unary, cost, (energy.vertical, energy.horizontal))

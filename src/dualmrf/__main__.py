@@ -1,0 +1,3 @@
+from dualmrf.cli import main
+
+main()

@@ -1,0 +1,70 @@
+"""What the commands show: progress and notices on stderr, and results on stdout."""
+
+import contextlib
+import json
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    """Print a notice. Control characters in a user's file name cannot act on the terminal."""
+    _console.print("".join(each if each.isprintable() else repr(each)[1:-1] for each in message))
+
+
+class _CompileNotice(logging.Handler):
+    _is_said = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._is_said:
+            self._is_said = True
+            say("Compiling kernels for this machine. This happens once, and takes some seconds.")
+
+
+@contextlib.contextmanager
+def live_progress(activity: str, *columns: str) -> Iterator[Callable[[object], None]]:
+    """Yield a solver's callback that shows these attributes of its progress, if stderr is a terminal."""
+    logger, notice = logging.getLogger("dualmrf.compile"), _CompileNotice()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notice)
+    try:
+        with _console.status(Text(activity)) as status:
+            yield lambda now: status.update(
+                Text("  ".join(f"{_words(name)} {_show(getattr(now, name))}" for name in columns))
+            )
+    finally:
+        logger.removeHandler(notice)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"{_words(name):<{width}}  {_show(round(value, 3) if name == 'seconds' else value)}")  # type: ignore[call-overload]
+
+
+def print_json(fields: Mapping[str, object]) -> None:
+    """JSON has no infinity, so it is written as the string "inf" or "-inf", which float() reads."""
+    print(json.dumps(_plain(fields), allow_nan=False))
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _show(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, np.ndarray):
+        return value.tolist() if np.isfinite(value).all() else [_plain(each) for each in value]
+    return str(float(value)) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,61 @@
+"""`dualmrf map`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from dualmrf.cli import options
+from dualmrf.cli.display import live_progress, print_fields, print_json
+from dualmrf.formats.models import read
+from dualmrf.formats.uai import write_solution
+from dualmrf.inference.minimize import METHODS, check_method, minimize
+from dualmrf.inference.search import Result
+
+_CERTIFICATE = "status", "energy", "lower_bound", "gap", "method", "iteration", "seconds"
+
+
+def map_command(
+    model: options.ModelPath,
+    evidence: options.Evidence = None,
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "auto",
+    time_limit: options.TimeLimit = None,
+    max_iterations: options.MaxIterations = None,
+    tol: options.Tolerance = None,
+    threads: options.Threads = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write the labels as a UAI solution.")
+    ] = None,
+    plot: Annotated[Path | None, Option(help="Draw energy and bound over time (.png, .svg, .pdf).")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find the labelling of least energy, and a lower bound. Ctrl-C gives the best so far."""
+    check_method(method)
+    options.check_outputs([output, plot], [model, evidence])
+    if plot:
+        from dualmrf.plotting import history  # Matplotlib takes half a second to import
+
+        history.check_picture_path(plot)
+    with live_progress("solving", "iteration", "energy", "lower_bound", "gap") as show:
+        result = minimize(
+            read(model, evidence),
+            method,
+            tol=tol,
+            time_limit=time_limit,
+            max_iterations=max_iterations,
+            threads=threads,
+            callback=show,
+        )
+    print_result(result, as_json)
+    if output:
+        write_solution(result.labels, output)
+    if plot:
+        history.save_history(result, plot)
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    fields = {name: getattr(result, name) for name in _CERTIFICATE}
+    if as_json:
+        print_json({**fields, "labels": result.labels, "history": result.history})
+    else:
+        print_fields(fields)

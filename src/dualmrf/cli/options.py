@@ -1,0 +1,26 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dualmrf.runtime.files import check_destination
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .uai or .LG file, perhaps compressed.")]
+Evidence = Annotated[Path | None, Option(help="A UAI evidence file.")]
+TimeLimit = Annotated[float | None, Option(min=0, help="Stop solving after this many seconds.")]
+MaxIterations = Annotated[int | None, Option(min=0, help="Stop after this many iterations.")]
+Tolerance = Annotated[float | None, Option(min=0, help="Stop at this relative gap or progress.")]
+Threads = Annotated[int | None, Option(min=1, help="All cores by default.")]
+AsJson = Annotated[bool, Option("--json", help="Print the whole result as one JSON object.")]
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Refuse, before any work is done, to write where it would fail or would destroy another file."""
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        check_destination(path)
+        if path.resolve() in taken:
+            raise ValueError(f"cannot write {path}: the command already uses that file")
+        taken.append(path.resolve())

@@ -1,0 +1,66 @@
+"""What the model and the solvers ask of every kind of factor."""
+
+import abc
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dualmrf.runtime.arrays import Bools, Floats, Ints, starts_of
+
+
+@dataclass(frozen=True, eq=False)
+class FactorGroup(abc.ABC):
+    """m factors of one kind and order k. Never changed once made, so models can share it.
+
+    Factor f acts on the variables scopes[f]. Its numbers begin at data[starts[f]], where other factors
+    may share them, and its cost is multiplied by weights[f], which is finite and not zero. Further
+    fields of a subclass hold one row per factor.
+    """
+
+    data: Floats
+    scopes: Ints  # (m, k)
+    starts: Ints  # (m,)
+    weights: Floats  # (m,)
+
+    def __len__(self) -> int:
+        return len(self.scopes)
+
+    @property
+    def order(self) -> int:
+        return int(self.scopes.shape[1])
+
+    @abc.abstractmethod
+    def costs(self, labels: Ints) -> Floats:
+        """Each factor's cost, (m,), under a labelling of all the model's variables."""
+
+    @abc.abstractmethod
+    def table(self, factor: int, num_labels: Ints) -> Floats:
+        """One factor's weighted costs, with an axis for each of its variables."""
+
+    def select(self, chosen: Ints | Bools) -> Self:
+        """The group of the chosen factors."""
+        rows = {name: values[chosen] for name, values in vars(self).items() if name != "data"}
+        return dataclasses.replace(self, **rows)
+
+    @classmethod
+    def concatenate(cls, groups: list[Self]) -> Self:
+        if len(groups) == 1:
+            return groups[0]
+        joined = {name: np.concatenate([vars(group)[name] for group in groups]) for name in vars(groups[0])}
+        data_starts = starts_of(np.array([len(group.data) for group in groups]))
+        joined["starts"] += np.repeat(data_starts[:-1], [len(group) for group in groups])
+        return cls(**joined)
+
+
+class Cost(abc.ABC):
+    """A cost function that is not a plain table, as users pass it to a model."""
+
+    @abc.abstractmethod
+    def bind(self, scopes: Ints, sizes: Ints, weights: Floats) -> list[FactorGroup]:
+        """The factors that put this cost on each scope.
+
+        scopes, and their variables' label counts `sizes`, are (m, k) with m > 0. No weight is zero, but
+        they may be negative or inf.
+        """

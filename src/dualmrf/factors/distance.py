@@ -1,0 +1,97 @@
+"""Pairwise costs that grow with the distance between two labels, up to a cap."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from dualmrf.factors.base import Cost, FactorGroup
+from dualmrf.factors.table import Tables, check_products, weighted_tables
+from dualmrf.runtime.arrays import Floats, Ints, distinct_rows, starts_of
+from dualmrf.runtime.run import check_number
+
+
+@dataclass(frozen=True, eq=False)
+class Distances(Tables):
+    """Factors that cost weight * min(|a - b| ** power, cap), with positive weights.
+
+    Each is also a table, with strides (1, -1) over one cost per difference, so every solver can treat
+    it as one. Message passing uses the power and the cap to take O(L) time.
+    """
+
+    powers: Floats  # (m,)
+    caps: Floats  # (m,), finite
+
+
+@dataclass(frozen=True)
+class Distance(Cost):
+    """min(|a - b| ** power, cap) for labels a and b."""
+
+    cap: float = math.inf
+    power: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        check_number("cap", self.cap, 0)
+
+    def reached_cap(self, num_labels: int) -> float:
+        """The largest cost between that many labels."""
+        return float(min(self.cap, (num_labels - 1) ** self.power))
+
+    def profile(self, rows: int, columns: int) -> Floats:
+        """The cost of each difference a - b, from 1 - columns to rows - 1."""
+        return np.abs(np.arange(1.0 - columns, rows) ** self.power).clip(max=self.cap)
+
+    def table(self, rows: int, columns: int) -> Floats:
+        return self.profile(rows, columns).take(np.arange(rows)[:, None] - np.arange(columns) + columns - 1)
+
+    def bind(self, scopes: Ints, sizes: Ints, weights: Floats) -> list[FactorGroup]:
+        if scopes.shape[1] != 2:
+            raise ValueError(f"{self} is a cost on two variables, not on {scopes.shape[1]}")
+        check_products(self.reached_cap(int(sizes.max())), weights)
+        is_regular = (weights > 0) & (weights < np.inf)
+        if is_regular.all():
+            return [self._distances(scopes, sizes, weights)]
+        groups = (
+            self.bind(scopes[is_regular], sizes[is_regular], weights[is_regular]) if is_regular.any() else []
+        )
+        for shape in distinct_rows(sizes[~is_regular])[0]:
+            chosen = ~is_regular & (sizes == shape).all(axis=1)
+            table = self.table(*shape).reshape(1, -1)
+            groups += weighted_tables(table, scopes[chosen], sizes[chosen], weights[chosen])
+        return groups
+
+    def _distances(self, scopes: Ints, sizes: Ints, weights: Floats) -> Distances:
+        count = len(scopes)
+        is_uniform = sizes.min() == sizes.max()
+        shapes, shape_of = (sizes[:1], np.zeros(count, np.int64)) if is_uniform else distinct_rows(sizes)
+        profiles = np.concatenate([self.profile(*shape) for shape in shapes])
+        centres = starts_of(shapes.sum(axis=1) - 1)[:-1] + shapes[:, 1] - 1
+        powers, caps = np.full(count, float(self.power)), np.full(count, self.reached_cap(int(shapes.max())))
+        return Distances(
+            profiles, scopes, centres[shape_of], weights, np.tile([1, -1], (count, 1)), powers, caps
+        )
+
+
+class TruncatedLinear(Distance):
+    """min(|a - b|, cap) for labels a and b. With no cap it is total variation."""
+
+    power = 1
+
+
+class TruncatedQuadratic(Distance):
+    """min((a - b)², cap) for labels a and b."""
+
+    power = 2
+
+
+class Potts(Distance):
+    """0 for equal labels, and 1 for different ones."""
+
+    power = 1
+
+    def __init__(self) -> None:
+        super().__init__(cap=1)
+
+    def __repr__(self) -> str:
+        return "Potts()"

@@ -1,0 +1,103 @@
+"""Factors that look their cost up in a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualmrf.factors.base import FactorGroup
+from dualmrf.factors.checks import LARGEST_COST
+from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.jit import inline, kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Tables(FactorGroup):
+    """Factor f costs weights[f] * data[starts[f] + strides[f] · labels].
+
+    Factors with the same start have the same shape and strides.
+    """
+
+    strides: Ints  # (m, k)
+
+    def costs(self, labels: Ints) -> Floats:
+        costs = np.empty(len(self))
+        _look_up(self.data, self.scopes, self.starts, self.weights, self.strides, labels, costs)
+        return costs
+
+    def table(self, factor: int, num_labels: Ints) -> Floats:
+        axes = np.ix_(*map(np.arange, num_labels[self.scopes[factor]]))
+        positions = self.starts[factor] + sum(map(np.multiply, axes, self.strides[factor]))
+        return np.asarray(self.weights[factor] * self.data[positions])
+
+    def is_shared(self) -> Bools:
+        """Which factors use the same table as another."""
+        _, inverse, counts = np.unique(self.starts, return_inverse=True, return_counts=True)
+        return counts[inverse] > 1
+
+
+@kernel
+def _look_up(
+    data: Floats, scopes: Ints, starts: Ints, weights: Floats, strides: Ints, labels: Ints, costs: Floats
+) -> None:
+    for factor in range(len(scopes)):
+        at = starts[factor]
+        for position in range(scopes.shape[1]):
+            at += strides[factor, position] * labels[scopes[factor, position]]
+        costs[factor] = weights[factor] * data[at]
+
+
+@inline
+def next_index(index: Ints, sizes: Ints, count: int) -> int:
+    """Advance the first `count` digits of an odometer in C order.
+
+    Returns the leftmost digit that changed, or -1 when they have all returned to zero.
+    """
+    for digit in range(count - 1, -1, -1):
+        index[digit] += 1
+        if index[digit] < sizes[digit]:
+            return digit
+        index[digit] = 0
+    return -1
+
+
+def c_strides(sizes: Ints) -> Ints:
+    """The strides of C-ordered tables with these shapes: (m, k) -> (m, k)."""
+    strides = np.ones_like(sizes)
+    strides[:, :-1] = np.cumprod(sizes[:, :0:-1], axis=1)[:, ::-1]
+    return strides
+
+
+def dense_tables(data: Floats, scopes: Ints, sizes: Ints, starts: Ints) -> Tables:
+    """Unweighted factors on C-ordered tables that begin at data[starts]."""
+    return Tables(data, scopes, starts, np.ones(len(scopes)), c_strides(sizes))
+
+
+def weighted_tables(tables: Floats, scopes: Ints, sizes: Ints, weights: Floats) -> list[FactorGroup]:
+    """Factors on `tables`, which is (1, entries) to share one, or (m, entries).
+
+    An infinite weight forbids whatever has a positive cost, and leaves a cost of zero alone.
+    """
+    is_hard = weights == np.inf
+    _check_weighted(tables, weights, is_hard)
+    starts = np.arange(len(scopes)) % len(tables) * tables.shape[1]
+    group = Tables(tables.ravel(), scopes, starts, np.where(is_hard, 1.0, weights), c_strides(sizes))
+    if not is_hard.any():
+        return [group]
+    hard = group.select(is_hard)
+    forbidding = np.where(hard.data > 0, np.inf, 0.0)
+    return [group.select(~is_hard), Tables(forbidding, hard.scopes, hard.starts, hard.weights, hard.strides)]
+
+
+def _check_weighted(tables: Floats, weights: Floats, is_hard: Bools) -> None:
+    if (weights == 1).all():
+        return
+    is_finite = np.isfinite(tables)
+    if ((weights < 0) & ~is_finite.all(axis=1)).any() or (is_hard & (tables.min(axis=1) < 0)).any():
+        raise ValueError("weights times cost gives -inf: a negative number meets inf")
+    check_products(np.abs(tables).max(axis=1, where=is_finite, initial=0), weights)
+
+
+def check_products(largest_costs: Floats | float, weights: Floats) -> None:
+    """Refuse finite weights that take a finite cost past the limit."""
+    if ((largest_costs / LARGEST_COST * np.where(weights == np.inf, 0, np.abs(weights))) > 1).any():
+        raise ValueError(f"weights times cost passes {LARGEST_COST:g}; use inf to forbid")

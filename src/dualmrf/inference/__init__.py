@@ -1,0 +1,1 @@
+"""`minimize` and `marginals`: one file per method, and the choice between them."""

@@ -1,0 +1,67 @@
+"""The methods trws, mplp, mplp++ and diffusion: raise a bound, and decode from its messages."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from dualmrf.inference.search import Search
+from dualmrf.messages.ascent import Ascent
+from dualmrf.messages.factorwise import Diffusion, Mplp, MplpPlusPlus
+from dualmrf.messages.grid_ascent import GridAscent, suits_strips
+from dualmrf.messages.sequential import Sequential
+from dualmrf.model.reduction import Reduction, reduce_model
+from dualmrf.runtime.run import Limits, Status
+
+_USUAL_ITERATIONS = 10_000
+
+
+def trws(search: Search) -> None:
+    if suits_strips(search.model):
+        ascend(search, GridAscent(search.model, search.limits))
+    else:
+        _ascend_network(search, Sequential)
+
+
+def mplp(search: Search) -> None:
+    _ascend_network(search, Mplp)
+
+
+def mplp_plus_plus(search: Search) -> None:
+    _ascend_network(search, MplpPlusPlus)
+
+
+def diffusion(search: Search) -> None:
+    _ascend_network(search, Diffusion)
+
+
+def ascend(search: Search, engine: Ascent) -> None:
+    engine.resume(search.state)
+    search.state = engine.state
+    run = search.run
+    with run:
+        for _ in run.checkpoints(engine.sweep, engine.growth, _USUAL_ITERATIONS):
+            bound, labels = engine.take_stock()
+            search.raise_bound(bound)
+            search.offer(labels)
+            search.report()
+    if run.status in (Status.CONVERGED, Status.ITERATION_LIMIT):
+        while run.seconds_left > 0 and search.offer(engine.polish(search.labels)):
+            pass
+
+
+def reduce_or_finish(search: Search) -> Reduction:
+    """The model's reduction. Ends the run if that alone gives the answer."""
+    reduction = reduce_model(search.model)
+    if reduction is None:
+        search.raise_bound(math.inf)
+        search.run.stop(Status.INFEASIBLE)
+    if reduction.model.num_variables == 0:
+        search.offer(reduction.expand(np.zeros(0, np.int64)))
+        search.raise_bound(search.energy)
+        search.run.stop(Status.OPTIMAL)
+    return reduction
+
+
+def _ascend_network(search: Search, make_engine: Callable[[Reduction, Limits], Ascent]) -> None:
+    ascend(search, make_engine(reduce_or_finish(search), search.limits))

@@ -1,0 +1,61 @@
+"""The entry point for finding the labelling of least energy."""
+
+from collections.abc import Callable
+
+from dualmrf.inference import auto, dual_ascent
+from dualmrf.inference.search import Progress, Result, Search
+from dualmrf.model.model import Model
+from dualmrf.runtime.run import Limits
+
+METHODS: dict[str, Callable[[Search], None]] = {
+    "auto": auto.auto,
+    "trws": dual_ascent.trws,
+    "mplp": dual_ascent.mplp,
+    "mplp++": dual_ascent.mplp_plus_plus,
+    "diffusion": dual_ascent.diffusion,
+}
+
+
+def check_method(method: object) -> None:
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+
+
+def minimize(
+    model: Model,
+    method: str = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iterations: int | None = None,
+    memory_limit: float | None = None,
+    threads: int | None = None,
+    start: Result | None = None,
+    callback: Callable[[Progress], object] | None = None,
+) -> Result:
+    """Find a labelling of least energy, and a lower bound that says how far from the best it can be.
+
+    Args:
+        method: one of METHODS.
+        tol: stop as `converged` once the gap, or the progress per iteration, is this fraction of the
+            energy. 0 turns that off. By default the solver goes on for as long as a proof is in sight.
+        time_limit: in seconds, not counting the compilation of kernels on first use.
+        max_iterations: an iteration updates every message once; in TRW-S, forward and backward.
+        memory_limit: in bytes. A method that would need more raises TooLargeError before it begins.
+        threads: all cores by default. The answer does not depend on it.
+        start: an earlier result on the same variables, whose labels and messages are reused.
+        callback: gets a Progress whenever the solver takes stock, and stops it by returning True.
+
+    Ctrl-C returns the best answer so far, with the status `interrupted`.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a dualmrf.Model, not {type(model).__name__}")
+    check_method(method)
+    if start is not None and not isinstance(start, Result):
+        raise TypeError(f"start must be an earlier result of minimize, not {type(start).__name__}")
+    search = Search(model, Limits(tol, time_limit, max_iterations, memory_limit, threads), start, callback)
+    search.method = method
+    with search.run:
+        search.run.check_limits()
+        METHODS[method](search)
+    return search.result()

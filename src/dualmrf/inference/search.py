@@ -1,0 +1,152 @@
+"""The best labelling and the best bound so far, and what they prove."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dualmrf.model.model import Model
+from dualmrf.model.quantum import cost_quantum
+from dualmrf.runtime.arrays import Ints, ranks_within
+from dualmrf.runtime.run import History, Limits, Run, Status
+
+_USUAL_PROGRESS = 1e-6  # per iteration, relative to the energy
+_USUAL_CLOSING = 1e-3  # per iteration, relative to the gap
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """What a callback of `minimize` is given."""
+
+    labels: Ints = field(repr=False)  # in the model's shape, with -1 outside a mask
+    energy: float  # of `labels`; inf if no feasible labelling has been found
+    lower_bound: float  # no labelling has a lower energy
+    gap: float  # energy - lower_bound
+    iteration: int
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Progress):
+    """The answer of `minimize`. Pass it as `start` to go on from it."""
+
+    status: Status
+    method: str
+    history: History = field(repr=False)
+    state: object = field(repr=False)  # the solver's own, for a warm start
+
+
+class Search:
+    """Methods offer labellings and bounds here, and call `report`, which ends the run when it is time."""
+
+    def __init__(
+        self,
+        model: Model,
+        limits: Limits,
+        start: Result | None,
+        callback: Callable[[Progress], object] | None,
+    ) -> None:
+        self.run = Run(limits, ("energy", "lower_bound"), callback)
+        self.model, self.limits = model, limits
+        self.method = ""
+        self.state = None if start is None else start.state
+        self.lower_bound = -math.inf
+        self._best: tuple[Ints | None, float, float] = None, math.inf, 0.0
+        self._quantum: float | None = None
+        self._reported, self._stalls = (0, math.inf, -math.inf), 0
+        if start is not None:
+            try:
+                self.offer(model.flatten(start.labels))
+            except ValueError as error:
+                raise ValueError(f"start is the result of a model with other variables: {error}") from None
+
+    @property
+    def labels(self) -> Ints:
+        """The best flat labelling, or else each variable's cheapest label."""
+        if self._best[0] is None:
+            self.offer(_cheapest_labels(self.model))
+        assert self._best[0] is not None
+        return self._best[0]
+
+    @property
+    def energy(self) -> float:
+        return self._best[1]
+
+    @property
+    def gap(self) -> float:
+        return 0.0 if self.lower_bound >= self.energy else self.energy - self.lower_bound
+
+    def offer(self, labels: Ints) -> bool:
+        """Keep a flat labelling if it is the best so far, and say whether it was. It is not copied."""
+        energy, magnitude = self.model.evaluate(labels)
+        is_better = energy < self.energy
+        if is_better or self.energy == math.inf:
+            self._best = labels, energy, magnitude  # in one step, because Ctrl-C can come at any time
+        return is_better
+
+    def raise_bound(self, value: float) -> None:
+        """Take a lower bound, which round-off must not have raised. inf proves infeasibility."""
+        self.lower_bound = max(self.lower_bound, value)
+
+    def proof(self) -> Status | None:
+        """OPTIMAL or INFEASIBLE, if that is proved."""
+        if self.lower_bound == math.inf:
+            return Status.INFEASIBLE
+        if self.gap == math.inf:
+            return None
+        # Bounds are rounded down, so only the energy's own terms count. A huge cost elsewhere excuses nothing.
+        round_off = (128 + 2 * math.sqrt(self.model.num_variables)) * 2.0**-52 * self._best[2]
+        if self.gap <= round_off:
+            return Status.OPTIMAL
+        if self._quantum is None:
+            self._quantum = cost_quantum(self.model, least=round_off)
+        return Status.OPTIMAL if self.gap + round_off < self._quantum else None
+
+    def report(self) -> None:
+        """Add to the history and call back. Stops the run on a proof, a small gap or a stall."""
+        progress = self._progress()
+        self.run.record(progress)
+        is_asked_to_stop = self.run.notify(progress)
+        if proof := self.proof():
+            self.run.stop(proof)
+        if is_asked_to_stop:
+            self.run.stop(Status.INTERRUPTED)
+        if self._has_converged():
+            self.run.stop(Status.CONVERGED)
+
+    def result(self) -> Result:
+        progress = self._progress()
+        self.run.record(progress)
+        status = self.proof() or self.run.status
+        return Result(
+            **vars(progress), status=status, method=self.method, history=self.run.history, state=self.state
+        )
+
+    def _progress(self) -> Progress:
+        labels = self.model.arrange(self.labels, -1)
+        bound = min(self.lower_bound, self.energy)
+        return Progress(labels, self.energy, bound, self.gap, self.run.iteration, self.run.seconds)
+
+    def _has_converged(self) -> bool:
+        """Progress must be slow at two reports in a row, since a labelling can lag behind its bound."""
+        iteration, energy, bound = self._reported
+        self._reported = self.run.iteration, self.energy, self.lower_bound
+        gain = self.lower_bound - bound + (energy - self.energy if energy > self.energy else 0)
+        pace, tol = gain / max(self.run.iteration - iteration, 1), self.limits.tol
+        scale = max(abs(self.lower_bound), abs(self.energy) if self.energy < math.inf else 0)
+        if tol is None:
+            is_slow = pace <= min(_USUAL_PROGRESS * scale, _USUAL_CLOSING * self.gap)
+        else:
+            is_slow = tol > 0 and pace <= tol * scale
+        self._stalls = self._stalls + 1 if is_slow else 0
+        return self._stalls >= 2 or (tol is not None and self.gap < tol * scale < math.inf)
+
+
+def _cheapest_labels(model: Model) -> Ints:
+    if model.num_variables == 0 or model.unary.size == model.num_variables * model.max_labels:
+        return model.unary.reshape(-1, model.max_labels).argmin(axis=1)
+    starts = model.label_starts[:-1]
+    is_least = model.unary == np.repeat(np.minimum.reduceat(model.unary, starts), model.num_labels)
+    candidates = np.where(is_least, ranks_within(model.num_labels), model.max_labels)
+    return np.asarray(np.minimum.reduceat(candidates, starts))

@@ -1,0 +1,1 @@
+"""Message passing: a general engine for any model, and a faster layout for grids."""

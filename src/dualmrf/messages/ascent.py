@@ -1,0 +1,133 @@
+"""What every dual ascent on a network shares: decoding, polishing and warm starts."""
+
+import abc
+import functools
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dualmrf.messages import beliefs
+from dualmrf.messages.network import Network
+from dualmrf.messages.program import Program
+from dualmrf.model.reduction import Reduction
+from dualmrf.runtime.arrays import Floats, Ints, ranges
+from dualmrf.runtime.rounding import sum_down
+from dualmrf.runtime.run import Limits
+
+
+class Ascent(Protocol):
+    """A method that raises a lower bound. Labellings are flat, and those of the user's model."""
+
+    growth: float  # of the intervals at which it is worth taking stock
+
+    def sweep(self, count: int) -> None: ...
+
+    def take_stock(self) -> tuple[float, Ints]:
+        """The bound in float64, and a decoded labelling."""
+
+    def polish(self, labels: Ints) -> Ints:
+        """The labelling after each variable in turn has moved to its best label, given the others."""
+
+    @property
+    def state(self) -> object:
+        """What `resume` needs."""
+
+    def resume(self, state: object) -> None:
+        """Start from an earlier run's dual variables, as far as they fit this model."""
+
+
+@dataclass(frozen=True, eq=False)
+class SavedDuals:
+    """Dual variables, with enough of their network to name each by (variable, factor's scope, label)."""
+
+    duals: Floats
+    slot_keys: Ints
+    slot_starts: Ints
+    slot_variables: Ints
+    reduction_labels: Ints
+    label_starts: Ints
+
+    def entries(self) -> tuple[Ints, Ints]:
+        """Each dual variable's key and its place."""
+        sizes = np.diff(self.label_starts)[self.slot_variables]
+        labels = self.reduction_labels[ranges(self.label_starts[self.slot_variables], sizes)]
+        return np.repeat(self.slot_keys, sizes) + labels, ranges(self.slot_starts, sizes)
+
+
+class NetworkAscent(abc.ABC):
+    growth = 1.5
+
+    def __init__(self, reduction: Reduction, limits: Limits, copies: int) -> None:
+        self.reduction = reduction
+        self.network = Network(reduction.model, limits)
+        self.duals = self.network.new_duals(copies)
+        count = reduction.model.num_variables
+        self._label_places = np.arange(self.network.size - count, self.network.size)
+        self._decoded = self.network.new_duals()
+
+    @abc.abstractmethod
+    def sweep(self, count: int) -> None: ...
+
+    @abc.abstractmethod
+    def bound_terms(self) -> Floats: ...
+
+    def take_stock(self) -> tuple[float, Ints]:
+        bound = sum_down(np.append(self.bound_terms(), self.reduction.model.constant))
+        self._decoded[:] = self.duals[: self.network.size]
+        return bound, self._choose_in_order(repeats=2)  # the second round polishes
+
+    def polish(self, labels: Ints) -> Ints:
+        self._decoded[self._label_places] = self.reduction.restrict(labels)
+        self.network.run(self._clamping, self._decoded)
+        return self._choose_in_order(repeats=1)
+
+    def _choose_in_order(self, repeats: int) -> Ints:
+        self.network.run(self._decoding, self._decoded, repeats)
+        return self.reduction.expand(self._decoded[self._label_places].astype(np.int64))
+
+    @functools.cached_property
+    def _decoding(self) -> Program:
+        """Fix each variable in turn, given those before it and the messages of those after."""
+        network, (job_of, levels) = self.network, self.network.jobs
+        variables = network.slots.variables
+        batches = network.sends(np.ones(len(variables), bool), job_of[variables], phase=0)
+        batches += network.variable_tasks(beliefs.choose, [self._label_places], job_of, phase=1)
+        batches += network.variable_tasks(beliefs.clamp, [self._label_places], job_of, phase=2)
+        return Program.of(batches, levels)
+
+    @functools.cached_property
+    def _clamping(self) -> Program:
+        job_of, levels = self.network.jobs
+        return Program.of(self.network.variable_tasks(beliefs.clamp, [self._label_places], job_of, 0), levels)
+
+    @property
+    def state(self) -> SavedDuals:
+        network, model = self.network, self.reduction.model
+        variables, labels = network.slots.variables, self.reduction.original_labels()
+        return SavedDuals(
+            self.duals, self._slot_keys(), network.slot_starts, variables, labels, model.label_starts
+        )
+
+    def resume(self, state: object) -> None:
+        if not isinstance(state, SavedDuals) or not len(state.slot_keys):
+            return
+        (old_keys, old_places), (keys, places) = state.entries(), self.state.entries()
+        if not np.array_equal(old_keys, keys):
+            order = np.argsort(old_keys)
+            matches = order[np.searchsorted(old_keys, keys, sorter=order).clip(max=len(order) - 1)]
+            is_found = old_keys[matches] == keys
+            old_places, places = old_places[matches[is_found]], places[is_found]
+        # A label that was impossible may be possible now.
+        self.duals[places] = np.nan_to_num(state.duals[old_places], nan=0, posinf=0, neginf=0)
+
+    def _slot_keys(self) -> Ints:
+        """A hash of each slot's variable and scope, so that a changed model still finds its duals.
+
+        A collision could only slow the start, since any finite duals are valid.
+        """
+        slots = self.network.slots
+        codes = self.reduction.variables[slots.variables] * 0x2545F4914F6CDD1D + 1
+        codes = (codes ^ (codes >> 31)) * 0x2545F4914F6CDD1D
+        scope_codes = np.add.reduceat(codes, np.flatnonzero(slots.positions == 0)) if len(codes) else codes
+        return np.asarray(scope_codes[slots.factors] * 0x1B873593 + codes)

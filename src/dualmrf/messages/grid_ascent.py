@@ -1,0 +1,147 @@
+"""TRW-S on a regular grid, vectorised across cells and swept in float32."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualmrf.factors.distance import Distance
+from dualmrf.messages import grid_kernels
+from dualmrf.messages.grid_kernels import TABLE, Packed, Source, Workspace
+from dualmrf.messages.strips import LANES, Strips
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros, starts_of
+from dualmrf.runtime.rounding import sum_down
+from dualmrf.runtime.run import Limits
+from dualmrf.runtime.threads import together
+
+_FEWEST_CELLS = 400  # below this, the general engine is as fast, and works in float64 throughout
+_LEAST_USED = 0.15  # of the lanes and labels; below this, the general engine does less work
+_WIDEST_PARABOLA = 512  # in labels; past this, its O(L) envelope beats our vectors on rough costs
+_ENTRIES_PER_THREAD = 50_000
+
+
+def suits_strips(model: Model) -> bool:
+    """Whether the model is a plain grid that fills the vectors well enough."""
+    lattice = model.lattice
+    if lattice is None or model.added_groups or len(lattice.shape) < 2 or model.num_variables < _FEWEST_CELLS:
+        return False
+    cost = lattice.cost
+    if (
+        isinstance(cost, Distance)
+        and cost.power == 2
+        and cost.reached_cap(lattice.num_labels) > _WIDEST_PARABOLA**2
+    ):
+        return False
+    strips = Strips.of(lattice)
+    used = model.num_variables / (strips.number * strips.duration * LANES)
+    if model.unary.max() == np.inf:
+        is_allowed = model.unary.reshape(-1, lattice.num_labels) < np.inf
+        used *= is_allowed.mean() * is_allowed.any(axis=1).all()
+    return bool(used >= _LEAST_USED and model.constant < np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class SavedTilts:
+    strips: Strips
+    tilts: Floats
+    scale: float
+
+
+class GridAscent:
+    growth = 3.0
+
+    def __init__(self, model: Model, limits: Limits) -> None:
+        assert model.lattice is not None
+        self._model, self._lattice = model, model.lattice
+        self._strips = strips = Strips.of(model.lattice)
+        num_labels, directions = model.lattice.num_labels, len(strips.offsets)
+        inner_shapes = (num_labels,), (num_labels, directions - 1), (2, directions)
+        shapes = [(strips.number, strips.duration, *inner, LANES) for inner in inner_shapes]
+        limits.require_memory(4 * sum(map(math.prod, shapes)) + 24 * model.num_variables, "message passing")
+        self._threads = min(limits.thread_count, strips.number, 1 + model.unary.size // _ENTRIES_PER_THREAD)
+        self._source = self._scaled_source()
+        self._packed = Packed(*(aligned_zeros(shape, np.float32) for shape in shapes))
+        self._single, self._double = self._workspaces(np.float32), self._workspaces(np.float64)
+        self._walk(grid_kernels.pack, self._single, self._source, self._packed)
+
+    def sweep(self, count: int) -> None:
+        self._walk(grid_kernels.sweep, self._single, self._packed, count)
+
+    def take_stock(self) -> tuple[float, Ints]:
+        sums = np.zeros((self._strips.number, 2, LANES))
+        self._walk(grid_kernels.certify, self._double, self._source, self._packed, sums)
+        labels = np.zeros(len(self._source.unary), np.int64)
+        self._choose(labels, is_decoding=True)
+        return sum_down(np.append(sums, self._model.constant)), self._choose(labels, is_decoding=False)
+
+    def polish(self, labels: Ints) -> Ints:
+        return self._choose(self._model.arrange(labels, 0).flatten(), is_decoding=False)
+
+    @property
+    def state(self) -> SavedTilts:
+        return SavedTilts(self._strips, self._packed.tilts, self._source.unary_scale)
+
+    def resume(self, state: object) -> None:
+        tilts = self._packed.tilts
+        if isinstance(state, SavedTilts) and (state.strips, state.tilts.shape) == (self._strips, tilts.shape):
+            ratio = self._source.unary_scale / state.scale
+            if 2.0**-30 < ratio < 2.0**30:  # otherwise the costs have changed beyond recognition
+                np.multiply(state.tilts, ratio, out=tilts)
+
+    def _choose(self, labels: Ints, is_decoding: bool) -> Ints:
+        """Update the labels of all cells in place, and return those of the variables."""
+        self._walk(grid_kernels.choose, self._single, self._source, self._packed, labels, is_decoding)
+        return labels if self._model.mask is None else labels[self._model.mask.ravel()]
+
+    def _walk(self, function: Callable[..., None], workspaces: list[Workspace], *arguments: object) -> None:
+        counters = self._strips.new_counters()
+        together(
+            lambda worker: function(self._strips, *arguments, workspaces[worker], counters), self._threads
+        )
+
+    def _scaled_source(self) -> Source:
+        """Scale so that the largest edge cost is near 2³⁰, which leaves float32 room on both sides."""
+        lattice = self._lattice
+        weights = lattice.weights.reshape(len(lattice.offsets), -1)
+        largest_cost = float(np.abs(lattice.lookup()[0]).max())
+        largest = largest_cost * max(weights.max(), -weights.min())
+        unary_scale = math.ldexp(1, min(30 - math.frexp(largest)[1], 900)) if largest else 1.0
+        is_scaled_table = not isinstance(lattice.cost, Distance)
+        table_scale = math.ldexp(1, min(-math.frexp(largest_cost)[1], 900)) if is_scaled_table else 1.0
+        unary = self._model.arrange(self._model.unary.reshape(-1, lattice.num_labels), 0)
+        return Source(unary.reshape(-1, lattice.num_labels), weights, unary_scale, unary_scale / table_scale)
+
+    def _workspaces(self, dtype: type) -> list[Workspace]:
+        tables: Floats
+        strips, cost, count = self._strips, self._lattice.cost, self._lattice.num_labels
+        if isinstance(cost, Distance):
+            power, cap, tables = cost.power, cost.reached_cap(count), np.zeros((2, 0, 0), dtype)
+        else:
+            table_scale = self._source.unary_scale / self._source.weight_scale
+            power, cap, tables = TABLE, 0.0, np.array([cost.T * table_scale, cost * table_scale], dtype)
+        directions = len(strips.delays)
+        carry: Floats = np.zeros((directions, strips.duration + LANES * strips.lag, count), dtype)
+        ring_starts = starts_of(np.array(strips.delays)) * count * LANES
+        return [
+            Workspace(
+                power,
+                cap,
+                tables,
+                carry,
+                rings=aligned_zeros(ring_starts[-1], dtype),
+                places=_unshared(np.tile(ring_starts[:-1], (2, 1))),
+                spare=aligned_zeros((3 * count + 8) * LANES, dtype),
+                limits=aligned_zeros((2, count), np.int64),
+                staged=aligned_zeros((count + directions, LANES), np.float64),
+            )
+            for _ in range(self._threads)
+        ]
+
+
+def _unshared(values: Ints) -> Ints:
+    """A copy that shares no cache line with another thread's."""
+    copy = aligned_zeros(values.shape, np.int64)
+    copy[:] = values
+    return copy

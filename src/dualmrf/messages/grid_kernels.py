@@ -1,0 +1,309 @@
+"""TRW-S on strips, with one chain through each cell per direction.
+
+With k directions, incoming messages a_d and stored vectors t_d that sum to zero, chain d goes on from
+a cell with the costs (θ + Σ a) / k + t_d. For the pass back it stores t_d = mean(a) - a_d, of which k - 1
+determine the last. Messages are needed only until the walk reaches their cell, so they live in small
+rings. A 2-D grid thus keeps one number per cell and label, not two, which matters because memory
+traffic sets the speed. Any t gives a valid bound: the sum of what normalising the messages takes out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.messages import convolution
+from dualmrf.messages.strips import LANES, Strips, cell_at, keep_in_step, next_ticket, position
+from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.rounding import round_down, round_to_nearest
+from dualmrf.runtime.simd import (
+    Vector,
+    absolute,
+    entry,
+    lane,
+    lesser,
+    load,
+    prefetch,
+    shift,
+    splat,
+    store,
+    where,
+)
+
+TABLE = 0  # as a power: the cost is not a distance
+
+
+class Source(NamedTuple):
+    """The user's costs, and the powers of two that bring them into float32's range."""
+
+    unary: Floats  # (cells, L)
+    weights: Floats  # (k, cells)
+    unary_scale: float
+    weight_scale: float
+
+
+class Packed(NamedTuple):
+    """float32 arrays, with (strips, duration) first and LANES last."""
+
+    unary: Floats  # (L,) in between
+    tilts: Floats  # (L, k - 1): the stored vectors t
+    weights: Floats  # (2, k): of the edges to later cells, then to earlier ones
+
+
+class Workspace(NamedTuple):
+    """One thread's arrays, in the precision of its pass."""
+
+    power: int
+    cap: float
+    tables: Floats  # (2, L, L) for messages forward and back, with a row for each label that receives
+    carry: Floats  # (k, time, L): the messages that leave a strip, shared by all threads
+    rings: Floats  # per direction, (delay, L, LANES)
+    places: Ints  # (2, k): where each ring begins, and this step's place in it
+    spare: Floats
+    limits: Ints
+    staged: Floats  # (L + k, LANES), float64: one vector's unary costs and weights
+
+
+@kernel
+def pack(strips: Strips, source: Source, packed: Packed, work: Workspace, counters: Ints) -> None:
+    strip = next_ticket(counters)
+    while strip < strips.number:
+        for time in range(strips.duration):
+            _pack_unary(strips, source, packed, strip, time, work.staged)
+            for side in range(2):
+                _stage_weights(strips, source, strip, time, side, packed.weights[strip, time, side])
+        strip = next_ticket(counters)
+
+
+@kernel
+def sweep(strips: Strips, packed: Packed, count: int, work: Workspace, counters: Ints) -> None:
+    """Run `count` passes forward and back."""
+    ticket = next_ticket(counters)
+    while ticket < 2 * count * strips.number:
+        side = ticket // strips.number % 2
+        for done in range(strips.duration):
+            keep_in_step(strips, counters, ticket, done)
+            strip, time = position(strips, ticket, done, side == 0)
+            _receive(strips, work, done, side)
+            _share(strips, packed.unary[strip, time], packed.tilts[strip, time], work, side, True)
+            _send(strips, packed.weights[strip, time, side], work, done, side)
+        keep_in_step(strips, counters, ticket, strips.duration)
+        ticket = next_ticket(counters)
+
+
+@kernel
+def certify(
+    strips: Strips, source: Source, packed: Packed, sums: Floats, work: Workspace, counters: Ints
+) -> None:
+    """A forward pass on the user's costs in float64, which leaves θ + Σ a in the packed unaries.
+
+    sums is (strips, 2, LANES): the bound's terms, and what rounding took from them.
+    """
+    num_labels = packed.unary.shape[2]
+    unary, weights = work.staged[:num_labels], work.staged[num_labels:]
+    round_down()
+    strip = next_ticket(counters)
+    while strip < strips.number:
+        bound = lost = splat(0.0, sums, LANES)
+        for time in range(strips.duration):
+            keep_in_step(strips, counters, strip, time)
+            term = _stage_unary(strips, source, strip, time, unary)
+            _stage_weights(strips, source, strip, time, 0, weights)
+            _receive(strips, work, time, 0)
+            _share(strips, unary, packed.tilts[strip, time], work, 0, False)
+            _copy_labels(unary, packed.unary[strip, time])
+            term += _send(strips, weights, work, time, 0) / source.unary_scale
+            lost += (bound - (bound + term)) + term
+            bound += term
+        store(sums[strip, 0], 0, bound)
+        store(sums[strip, 1], 0, lost)
+        keep_in_step(strips, counters, strip, strips.duration)
+        strip = next_ticket(counters)
+    round_to_nearest()
+
+
+@kernel
+def choose(
+    strips: Strips,
+    source: Source,
+    packed: Packed,
+    labels: Ints,
+    is_decoding: bool,
+    work: Workspace,
+    counters: Ints,
+) -> None:
+    """Walk backward, and give each cell its best label given its neighbours' labels.
+
+    When decoding, which follows `certify`, the cells still to come count through their messages.
+    """
+    ticket = next_ticket(counters)
+    while ticket < strips.number:
+        for done in range(strips.duration):
+            keep_in_step(strips, counters, ticket, done)
+            strip, time = position(strips, ticket, done, False)
+            costs = work.spare[: packed.unary[0, 0].size]
+            _copy_labels(packed.unary[strip, time], costs)
+            for side in range(1 if is_decoding else 2):
+                _add_neighbours(strips, packed.weights[strip, time, side], labels, strip, time, side, work)
+            _move_to_best(strips, costs, labels, strip, time, work.spare[len(costs) :])
+            if is_decoding:
+                _pack_unary(strips, source, packed, strip, time, work.staged)
+        keep_in_step(strips, counters, ticket, strips.duration)
+        ticket = next_ticket(counters)
+
+
+@inline
+def _receive(strips: Strips, work: Workspace, done: int, side: int) -> None:
+    """Find this step's messages in the rings, and move those that cross rows to their cell's lane."""
+    num_labels = work.carry.shape[2]
+    for at in range(0, len(work.rings) if done == 0 else 0, LANES):
+        store(work.rings, at, splat(0, work.rings, LANES))
+    for direction in range(len(strips.delays)):
+        delay = strips.delays[direction]
+        at = work.places[0, direction] + (done % delay if delay > 1 else 0) * num_labels * LANES
+        work.places[1, direction] = at
+        if strips.crossings[direction]:
+            carried = work.carry[direction, done - delay + LANES * strips.lag]
+            for label in range(num_labels):
+                sent = load(work.rings, at + label * LANES, LANES)
+                moved = shift(sent, carried[label], -1) if side else shift(sent, carried[label], 1)
+                store(work.rings, at + label * LANES, moved)
+
+
+@inline
+def _share(strips: Strips, unary: Floats, tilts: Floats, work: Workspace, side: int, is_update: bool) -> None:
+    """Replace each incoming message by the costs with which its chain goes on.
+
+    An update stores the tilts for the pass back. Otherwise `unary` gets the messages added.
+    """
+    last = len(strips.delays) - 1
+    fraction, ahead = 1 / (last + 1), (-2 if side else 2) * unary.size
+    for at in range(0, unary.size, LANES):
+        prefetch(unary, at + ahead)
+        incoming = load(work.rings, work.places[1, last] + at, LANES)
+        for direction in range(last):
+            incoming += load(work.rings, work.places[1, direction] + at, LANES)
+        belief = load(unary, at, LANES) + incoming
+        part = remainder = belief * fraction
+        for direction in range(last):
+            place, tilt_at = work.places[1, direction] + at, at * last + direction * LANES
+            prefetch(tilts, tilt_at + ahead * last)
+            tilt = splat(load(tilts, tilt_at, LANES), work.rings, LANES)
+            if is_update:
+                store(tilts, tilt_at, incoming * fraction - load(work.rings, place, LANES))
+            store(work.rings, place, part + tilt)
+            remainder -= tilt
+        store(work.rings, work.places[1, last] + at, remainder)
+        if not is_update:
+            store(unary, at, belief)
+
+
+@inline
+def _send(strips: Strips, weights: Floats, work: Workspace, done: int, side: int) -> Vector:
+    """Turn each chain's costs into its message, and return the sum of what normalising took out."""
+    rings, count, taken = work.rings, work.carry.shape[2], splat(0.0, work.rings, LANES)
+    for direction in range(len(strips.delays)):
+        at, weight = work.places[1, direction], load(weights, direction * LANES, LANES)
+        if work.power == TABLE:
+            taken += convolution.convolve_table(
+                rings, at, count, weight, work.tables[side], work.spare, LANES
+            )
+        elif work.cap <= 1:
+            taken += convolution.convolve_potts(rings, at, count, weight * work.cap, LANES)
+        elif work.power == 1:
+            taken += convolution.convolve_linear(rings, at, count, weight, work.cap, work.spare, LANES)
+        else:
+            taken += convolution.convolve_quadratic(
+                rings, at, count, weight, work.cap, work.spare, work.limits, LANES
+            )
+        if strips.crossings[direction]:
+            leaving = work.carry[direction, done]
+            for label in range(count):
+                leaving[label] = entry(rings, at + label * LANES + (0 if side else LANES - 1))
+    return taken
+
+
+@inline
+def _stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: Floats) -> Vector:
+    """Gather one vector's unary costs, scaled and less their minimum, which is returned."""
+    count = source.unary.shape[1]
+    for each in range(LANES):
+        cell = cell_at(strips, strip, time, each)
+        for label in range(count):
+            staged[label, each] = entry(source.unary, cell * count + label) if cell >= 0 else 0
+    low = convolution.lowest_label(staged, 0, count, LANES)
+    for at in range(0, count * LANES, LANES):
+        store(staged, at, (load(staged, at, LANES) - low) * source.unary_scale)
+    return low
+
+
+@inline
+def _pack_unary(
+    strips: Strips, source: Source, packed: Packed, strip: int, time: int, staged: Floats
+) -> None:
+    _stage_unary(strips, source, strip, time, staged)
+    _copy_labels(staged, packed.unary[strip, time])
+
+
+@inline
+def _stage_weights(strips: Strips, source: Source, strip: int, time: int, side: int, staged: Floats) -> None:
+    for each in range(LANES):
+        cell = cell_at(strips, strip, time, each)
+        for direction in range(len(strips.offsets)):
+            start = cell - side * strips.offsets[direction]
+            is_edge = cell >= 0 and start >= 0
+            staged[direction, each] = source.weights[direction, start] * source.weight_scale if is_edge else 0
+
+
+@inline
+def _copy_labels(values: Floats, target: Floats) -> None:
+    for at in range(0, target.size, LANES):
+        store(target, at, load(values, at, LANES))
+
+
+@inline
+def _add_neighbours(
+    strips: Strips, weights: Floats, labels: Ints, strip: int, time: int, side: int, work: Workspace
+) -> None:
+    """Add the costs of the edges on one side to those at the start of `spare`."""
+    count, costs = work.carry.shape[2], work.spare
+    for direction in range(len(strips.offsets)):
+        offset = strips.offsets[direction] * (1 - 2 * side)
+        weight = load(weights, direction * LANES, LANES)
+        others = _gather_labels(strips, labels, strip, time, offset, costs[count * LANES :])
+        if work.power == TABLE:
+            for each in range(LANES):
+                other = int(lane(others, each))
+                for label in range(count):
+                    costs[label * LANES + each] += lane(weight, each) * work.tables[side, other, label]
+            continue
+        for label in range(count):
+            distance = absolute(others - label)
+            cost = lesser(distance * distance if work.power == 2 else distance, work.cap)
+            store(costs, label * LANES, load(costs, label * LANES, LANES) + weight * cost)
+
+
+@inline
+def _gather_labels(strips: Strips, labels: Ints, strip: int, time: int, offset: int, spare: Floats) -> Vector:
+    """The labels `offset` cells on. Where there is no such neighbour, its weight is 0 and any will do."""
+    first = strip * LANES * strips.row_size + time + offset
+    for each in range(LANES):
+        spare[each] = entry(
+            labels, max(min(first + each * (strips.row_size - strips.lag), len(labels) - 1), 0)
+        )
+    return load(spare, 0, LANES)
+
+
+@inline
+def _move_to_best(strips: Strips, costs: Floats, labels: Ints, strip: int, time: int, spare: Floats) -> None:
+    current = best = _gather_labels(strips, labels, strip, time, 0, spare)
+    least = current_cost = splat(np.inf, costs, LANES)
+    for label in range(len(costs) // LANES):
+        cost = load(costs, label * LANES, LANES)
+        best, least = where(cost < least, label, best), lesser(cost, least)
+        current_cost = where(current == label, cost, current_cost)
+    store(spare, 0, where(least < current_cost, best, current))
+    for each in range(LANES):
+        cell = cell_at(strips, strip, time, each)
+        if cell >= 0:
+            labels[cell] = spare[each]

@@ -1,0 +1,151 @@
+"""A schedule as data: batches of small tasks, and the one compiled loop that runs them.
+
+An operation is a kernel `(tasks, costs, duals, scratch, width) -> float`. It works through `tasks`, a flat
+run of records that hold positions in `costs` and `duals`. Batching tasks by operation keeps branches
+predictable, and lets the processor overlap tasks, which are independent within a batch.
+
+Tasks belong to jobs, and jobs to levels. The jobs of a level touch different variables, so threads share
+them without changing the result. Within a job, tasks run in the order of their phases.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from dualmrf.runtime.arrays import Floats, Ints, join, starts_of
+from dualmrf.runtime.jit import address_of, call, kernel
+from dualmrf.runtime.rounding import round_down, round_to_nearest
+from dualmrf.runtime.threads import COUNTER_SPACING, claim, together, wait_for
+
+_JOB_WORK = 20_000  # in processor cycles, roughly; a job's messages then stay in the cache
+_JOBS_PER_LEVEL_FOR_THREADS = 4
+_CLAIMED, _FINISHED = 0, COUNTER_SPACING
+
+
+class Operation(NamedTuple):
+    function: Callable[..., float]
+    width: int  # of its vectors, which is compiled in
+
+    def address(self) -> int:
+        floats = types.float64[::1]
+        return address_of(self.function, types.uint32[::1], floats, floats, floats, types.literal(self.width))
+
+
+class Jobs(NamedTuple):
+    job_of: Ints  # per item
+    levels: Ints  # per job, ascending
+
+    def reversed(self) -> "Jobs":
+        return Jobs(len(self.levels) - 1 - self.job_of, self.levels[-1] - self.levels[::-1])
+
+
+def longest_paths(before: Ints, after: Ints, count: int) -> Ints:
+    """The lowest levels for `count` items that put each after[e] above before[e], a smaller number."""
+    order, levels = np.argsort(after), np.zeros(count, np.int64)
+    _raise_levels(before[order], after[order], levels)
+    return levels
+
+
+@kernel
+def _raise_levels(before: Ints, after: Ints, levels: Ints) -> None:
+    for edge in range(len(before)):
+        levels[after[edge]] = max(levels[after[edge]], levels[before[edge]] + 1)
+
+
+def split_into_jobs(levels: Ints, work: Ints, order: Ints) -> Jobs:
+    """Cut the items, taken in `order`, in which levels ascend, into jobs of about equal work."""
+    ordered_levels, work_before = levels[order], starts_of(work[order])[:-1]
+    parts = (work_before - work_before[np.searchsorted(ordered_levels, ordered_levels)]) // _JOB_WORK
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (ordered_levels[1:] != ordered_levels[:-1]) | (parts[1:] != parts[:-1])
+    job_of = np.empty(len(order), np.int64)
+    job_of[order] = np.cumsum(is_new) - 1
+    return Jobs(job_of, ordered_levels[is_new])
+
+
+class Batch(NamedTuple):
+    """Tasks of one operation. The first field of a record is the position that the task writes to."""
+
+    operation: Operation
+    records: Ints  # (tasks, fields)
+    jobs: Ints  # (tasks,)
+    phase: int
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    tasks: Ints
+    steps: Ints  # (steps, 3): an operation's address, and the start and end of its tasks
+    step_jobs: Ints
+    job_levels: Ints
+
+    @classmethod
+    def of(cls, batches: list[Batch], job_levels: Ints) -> "Program":
+        alike: dict[tuple[int, Operation, int], list[Batch]] = {}
+        for batch in batches:
+            if len(batch.records):
+                alike.setdefault((batch.phase, batch.operation, batch.records.shape[1]), []).append(batch)
+        tasks, steps, offset = [], [np.empty((0, 4), np.int64)], 0
+        for phase, operation, size in sorted(alike, key=lambda key: key[0]):
+            parts = alike[phase, operation, size]
+            jobs = np.concatenate([part.jobs for part in parts])
+            records = np.concatenate([part.records for part in parts])
+            order = np.argsort(jobs << 32 | records[:, 0])
+            counts = np.bincount(jobs)
+            present, bounds = np.flatnonzero(counts), offset + size * starts_of(counts)
+            addresses = np.full(len(present), operation.address())
+            steps.append(np.stack([addresses, bounds[present], bounds[present + 1], present], axis=1))
+            tasks.append(records[order])
+            offset += records.size
+        table = np.concatenate(steps)
+        table = table[np.argsort(table[:, 3], kind="stable")]
+        return cls(join(tasks, np.uint32), table[:, :3].copy(), table[:, 3].copy(), job_levels)
+
+    def then(self, other: "Program") -> "Program":
+        """This program, followed by another."""
+        shifted = other.steps + np.array([0, len(self.tasks), len(self.tasks)])
+        return Program(
+            np.concatenate([self.tasks, other.tasks]),
+            np.concatenate([self.steps, shifted]),
+            np.concatenate([self.step_jobs, other.step_jobs + len(self.job_levels)]),
+            np.concatenate([self.job_levels, other.job_levels + self.job_levels[-1] + 1]),
+        )
+
+    def run(self, costs: Floats, duals: Floats, scratch: Floats, repeats: int = 1) -> Floats:
+        """Run with all arithmetic rounded down, and return what each step returned the last time.
+
+        scratch has one row for each thread that may be used.
+        """
+        levels, threads = self.job_levels, len(scratch)
+        if threads == 1 or len(levels) < _JOBS_PER_LEVEL_FOR_THREADS * (levels[-1] + 1):
+            threads, first_steps, needs = 1, np.array([0, len(self.steps)]), np.zeros(1, np.int64)
+        else:
+            first_steps = np.searchsorted(self.step_jobs, np.arange(len(levels) + 1))
+            needs = np.searchsorted(levels, levels)
+        results, counters = np.zeros(len(self.steps)), np.zeros(2 * COUNTER_SPACING, np.int64)
+        schedule = self.tasks, self.steps, first_steps, needs, counters, repeats
+        together(lambda worker: _execute(*schedule, costs, duals, scratch[worker], results), threads)
+        return results
+
+
+@kernel
+def _execute(
+    tasks: Ints, steps: Ints, first_steps: Ints, needs: Ints, counters: Ints, repeats: int,
+    costs: Floats, duals: Floats, scratch: Floats, results: Floats,
+) -> None:  # fmt: skip
+    """Claim jobs until none is left. Job j starts once needs[j] jobs of its repeat have finished."""
+    round_down()
+    ticket = claim(counters, _CLAIMED)
+    while ticket < repeats * len(needs):
+        job = ticket % len(needs)
+        wait_for(counters, _FINISHED, ticket - job + needs[job])
+        for step in range(first_steps[job], first_steps[job + 1]):
+            results[step] = call(
+                steps[step, 0], (tasks[steps[step, 1] : steps[step, 2]], costs, duals, scratch, 0)
+            )
+        claim(counters, _FINISHED)
+        ticket = claim(counters, _CLAIMED)
+    round_to_nearest()

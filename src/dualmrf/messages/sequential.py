@@ -1,0 +1,44 @@
+"""TRW-S (Kolmogorov 2006), and SRMP (Kolmogorov 2015), which extends it to factors of any order."""
+
+import numpy as np
+
+from dualmrf.messages import beliefs
+from dualmrf.messages.ascent import NetworkAscent
+from dualmrf.messages.program import Jobs, Program
+from dualmrf.model.reduction import Reduction
+from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.run import Limits
+
+
+class Sequential(NetworkAscent):
+    """Visits the variables in order, and then in reverse.
+
+    A variable takes the min-marginal of each factor that it is not the first of, and shares its belief
+    among those that it is not the last of. Each factor's last variable leaves it with minimum zero, so
+    the beliefs' minima along one pass add up to the bound.
+    """
+
+    def __init__(self, reduction: Reduction, limits: Limits) -> None:
+        super().__init__(reduction, limits, copies=1)
+        slots, jobs = self.network.slots, self.network.jobs
+        forward = self._pass(jobs, slots.is_first, slots.is_last, is_forward=True)
+        backward = self._pass(jobs.reversed(), slots.is_last, slots.is_first, is_forward=False)
+        self._program, self._forward_steps = forward.then(backward), len(forward.steps)
+        self._minima: Floats = np.array([-np.inf])
+
+    def sweep(self, count: int) -> None:
+        self._minima = self.network.run(self._program, self.duals, count)[self._forward_steps :]
+
+    def bound_terms(self) -> Floats:
+        return self._minima
+
+    def _pass(self, jobs: Jobs, begins: Bools, ends: Bools, is_forward: bool) -> Program:
+        network = self.network
+        variables, degrees = network.slots.variables, network.degrees
+        onward = np.bincount(variables[~ends], minlength=len(degrees))
+        skipped: Ints = np.zeros_like(onward) if is_forward else degrees - onward
+        first_onward = network.block_starts + (1 + skipped) * network.strides
+        shares = np.maximum(np.maximum(onward, degrees - onward), 1)
+        batches = network.sends(~begins, jobs.job_of[variables], phase=0)
+        batches += network.variable_tasks(beliefs.share, [first_onward, onward, shares], jobs.job_of, phase=1)
+        return Program.of(batches, jobs.levels)

@@ -1,0 +1,161 @@
+"""Min-sum messages from tables: duals[target] = -min over rows of (weight * table[row] + the row's λ).
+
+A record begins (target, table, weight). A table has a row for each combination of the other variables'
+labels, and a padded column for each label of the target.
+"""
+
+import numpy as np
+
+from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.simd import entry, fields, lesser, load, lowest, multiply_add, splat, store
+
+
+@kernel
+def send_binary_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    for at in range(0, len(tasks), 4):
+        target, table, weight_at, source = fields(tasks, at, 4)
+        weight = entry(costs, weight_at)
+        if_zero = multiply_add(load(costs, table, 2), weight, entry(duals, source))
+        if_one = multiply_add(load(costs, table + 2, 2), weight, entry(duals, source + 1))
+        store(duals, target, -lesser(if_zero, if_one))
+    return 0.0
+
+
+@kernel
+def send_binary_triple(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    for at in range(0, len(tasks), 5):
+        target, table, weight_at, outer, inner = fields(tasks, at, 5)
+        weight, zero, one = entry(costs, weight_at), entry(duals, inner), entry(duals, inner + 1)
+        best = splat(np.inf, duals, 2)
+        for label in range(2):
+            if_zero = multiply_add(load(costs, table + 4 * label, 2), weight, zero)
+            if_one = multiply_add(load(costs, table + 4 * label + 2, 2), weight, one)
+            best = lesser(lesser(if_zero, if_one) + entry(duals, outer + label), best)
+        store(duals, target, -best)
+    return 0.0
+
+
+@kernel
+def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    for at in range(0, len(tasks), 7):
+        target, table, weight_at, columns, _, source, rows = fields(tasks, at, 7)
+        _send(costs, table, entry(costs, weight_at), rows, columns, duals, source, duals, target, width)
+    return 0.0
+
+
+@kernel
+def send_large_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    """Reading a large table takes longer than its arithmetic, so read only the rows that can matter.
+
+    The table is preceded by each row's least entry, and then by each row's greatest.
+    """
+    for task in range(0, len(tasks), 7):
+        target, table, weight_at, columns, _, source, rows = fields(tasks, task, 7)
+        weight, span = entry(costs, weight_at), (rows + 3) & -4
+        floors, tops = (table, table + span) if weight > 0 else (table + span, table)
+        ceilings = splat(np.inf, duals, width)
+        for row in range(0, span, width):
+            addend = load(duals, source + row, width)
+            ceilings = lesser(multiply_add(load(costs, tops + row, width), weight, addend), ceilings)
+            store(scratch, row, multiply_add(load(costs, floors + row, width), weight, addend))
+        ceiling, kept, listed = lowest(ceilings), 0, scratch[span:].view(np.int64)
+        for row in range(rows):
+            listed[np.uint64(kept)] = row
+            kept += entry(scratch, row) < ceiling
+        for column in range(0, columns, 16):
+            at = min(column, columns - 16)
+            _send_rows(
+                costs,
+                table + 2 * span + at,
+                weight,
+                columns,
+                listed[:kept],
+                ceiling,
+                duals,
+                source,
+                target + at,
+            )
+    return 0.0
+
+
+@inline
+def _send_rows(
+    costs: Floats, table: int, weight: float, columns: int, rows: Ints, ceiling: float,
+    duals: Floats, source: int, target: int,
+) -> None:  # fmt: skip
+    best = splat(ceiling, duals, 16)
+    for row in rows:
+        row_costs = load(costs, table + row * columns, 16)
+        best = lesser(multiply_add(row_costs, weight, entry(duals, source + row)), best)
+    store(duals, target, -best)
+
+
+@kernel
+def send_higher_order(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    at = 0
+    while at < len(tasks):
+        target, table, weight_at, columns, others = fields(tasks, at, 5)
+        rows = _add_over_rows(tasks, at + 5, others, duals, scratch)
+        _send(costs, table, entry(costs, weight_at), rows, columns, scratch, 0, duals, target, width)
+        at += 5 + 2 * others
+    return 0.0
+
+
+@inline
+def _add_over_rows(tasks: Ints, at: int, others: int, duals: Floats, sums: Floats) -> int:
+    """Fill `sums` with each row's total λ, from the (source, size) pairs at `at`. Returns the row count."""
+    source, rows = fields(tasks, at + 2 * others - 2, 2)
+    for row in range(0, rows, 2):
+        store(sums, row, load(duals, source + row, 2))
+    for other in range(others - 2, -1, -1):
+        source, size = fields(tasks, at + 2 * other, 2)
+        for label in range(size - 1, -1, -1):  # label 0 comes last, because it overwrites the others' input
+            addend = entry(duals, source + label)
+            for row in range(rows):
+                store(sums, label * rows + row, load(sums, row, 1) + addend)
+        rows *= size
+    return int(rows)
+
+
+@inline
+def _send(
+    costs: Floats, table: int, weight: float, rows: int, columns: int,
+    addends: Floats, first: int, duals: Floats, target: int, width: int,
+) -> None:  # fmt: skip
+    """Work through the columns in blocks that stay in registers. The last block may overlap."""
+    if width == 2 or columns == width:
+        _send_block(costs, table, weight, rows, width, addends, first, duals, target, 0, width)
+    elif columns == 12:
+        _send_block(costs, table, weight, rows, 12, addends, first, duals, target, 4, 8)
+    else:
+        for column in range(0, columns, 16):
+            at = max(min(column, columns - 16), 0)
+            _send_block(
+                costs,
+                table + at,
+                weight,
+                rows,
+                columns,
+                addends,
+                first,
+                duals,
+                target + at,
+                min(columns - 8, 8),
+                8,
+            )
+
+
+@inline
+def _send_block(
+    costs: Floats, table: int, weight: float, rows: int, columns: int,
+    addends: Floats, first: int, duals: Floats, target: int, second: int, width: int,
+) -> None:  # fmt: skip
+    """Two vectors of columns, from 0 and from `second`. Widths must be powers of two to be fast."""
+    left = right = splat(np.inf, duals, width)
+    for row in range(rows):
+        at, addend = table + row * columns, entry(addends, first + row)
+        left = lesser(multiply_add(load(costs, at, width), weight, addend), left)
+        right = lesser(multiply_add(load(costs, at + second, width), weight, addend), right)
+    store(duals, target, -left)
+    store(duals, target + second, -right)

@@ -1,0 +1,191 @@
+"""Models on images and volumes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dualmrf.factors.base import Cost
+from dualmrf.factors.checks import as_costs, as_numbers, check_costs
+from dualmrf.factors.distance import Distance, Potts
+from dualmrf.factors.table import check_products
+from dualmrf.model.lattice import Lattice, Offset, neighbours_at, offsets_within
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Array, Bools, Floats, first_index
+from dualmrf.runtime.run import check_number
+
+_POTTS = Potts()
+
+
+def grid(
+    unary: ArrayLike,
+    cost: ArrayLike | Cost = _POTTS,
+    weights: float | Sequence[ArrayLike] | Array = 1.0,
+    *,
+    mask: ArrayLike | None = None,
+    periodic: bool | Sequence[bool] = False,
+    neighbours: int | None = None,
+) -> Model:
+    """A model with one variable per cell of a grid in any dimension, and an edge between neighbours.
+
+    Args:
+        unary: (*shape, L), the cost of each label in each cell.
+        cost: Potts(), TruncatedLinear(cap), TruncatedQuadratic(cap), or an (L, L) table whose rows
+            belong to the cell that an edge starts from.
+        weights: a number, or one number or array per direction of `grid_offsets`. An array has the grid's
+            shape, but is one shorter on each non-periodic axis that its direction moves along.
+        mask: (*shape), true for the cells that are variables. Values outside it are ignored.
+        periodic: whether the grid wraps around, for all axes or for each.
+        neighbours: 4 or 8 in two dimensions; 6, 18 or 26 in three. By default there are no diagonals.
+
+    Variables are numbered in C order, skipping cells outside the mask; see `Model.variable_ids`.
+    """
+    costs = as_numbers(unary, "unary")
+    if costs.ndim < 2 or costs.shape[-1] == 0:
+        raise ValueError(f"unary must have shape (*grid shape, labels), not {costs.shape}")
+    shape, num_labels = costs.shape[:-1], costs.shape[-1]
+    inside = None if mask is None else _checked_mask(mask, costs.shape)
+    wraps = _per_axis(periodic, len(shape))
+    offsets = grid_offsets(len(shape), neighbours)
+    edge_weights = _padded_weights(weights, offsets, costs.shape, wraps, inside)
+
+    model = _unary_model(costs, inside)
+    model.shape, model.mask = shape, inside
+    has_edges = np.array([each.any() for each in edge_weights])
+    offsets = [offset for offset, present in zip(offsets, has_edges, strict=True) if present]
+    edge_weights = edge_weights if has_edges.all() else edge_weights[has_edges]
+    lattice = Lattice(offsets, edge_weights, _checked_cost(cost, costs.shape), num_labels)
+    if offsets and not any(wraps) and _is_regular(lattice):
+        check_products(
+            float(np.abs(lattice.lookup()[0]).max()), np.array([edge_weights.min(), edge_weights.max()])
+        )
+        model.lattice = _with_signed_cost(lattice)
+    else:
+        model.add_groups(lattice.groups(model.variable_ids))
+    return model
+
+
+def grid_offsets(ndim: int, neighbours: int | None = None) -> list[Offset]:
+    """The directions of a grid's edges, in the order in which `grid` takes their weights.
+
+    The axes come first. With 8 neighbours in two dimensions they are (1, 0), (0, 1), (1, 1), (1, -1).
+    """
+    if neighbours in (None, 2 * ndim):
+        return [tuple(row) for row in np.eye(ndim, dtype=int).tolist()]
+    choices = {2 * len(steps): steps for steps in (offsets_within(ndim, n + 1) for n in range(ndim))}
+    if neighbours not in choices:
+        raise ValueError(
+            f"neighbours must be one of {list(choices)} in {ndim} dimensions, not {neighbours!r}"
+        )
+    return choices[neighbours]
+
+
+def costs_from_probabilities(probabilities: ArrayLike, *, axis: int = -1, floor: float = 0.0) -> Floats:
+    """The unary costs -log p, (*shape, L), of class probabilities whose classes lie along `axis`.
+
+    A probability of 0 forbids its label, unless `floor` raises it. NaN stays NaN, for use with a mask.
+    """
+    check_number("floor", floor, 0)
+    values = as_numbers(probabilities, "probabilities")
+    is_wrong = (values < 0) | (values > 1.001)
+    if is_wrong.any():
+        index = first_index(is_wrong)
+        raise ValueError(
+            f"probabilities{list(index)} is {values[index]}, outside 0 to 1. "
+            "For logits or log-probabilities, the costs are simply their negatives."
+        )
+    with np.errstate(divide="ignore"):
+        return np.asarray(-np.log(np.maximum(np.moveaxis(values, axis, -1), floor, dtype=np.float64)))
+
+
+def _unary_model(costs: Array, inside: Bools | None) -> Model:
+    # Costs that fit float32 exactly stay in it: they are most of a grid model's memory.
+    own: Floats = np.array(
+        costs, np.float32 if np.can_cast(costs.dtype, np.float32) else np.float64, order="C"
+    )
+    if inside is not None:
+        own[~inside] = 0
+    check_costs(own, "unary")
+    rows = own.reshape(-1, costs.shape[-1]) if inside is None else own[inside]
+    return Model.from_unary(np.broadcast_to(np.int64(costs.shape[-1]), len(rows)), rows.ravel())
+
+
+def _checked_mask(mask: ArrayLike, unary_shape: tuple[int, ...]) -> Bools:
+    inside = np.array(as_numbers(mask, "mask"), bool, order="C")
+    if inside.shape != unary_shape[:-1]:
+        raise ValueError(f"mask has shape {inside.shape}, but unary {unary_shape} needs {unary_shape[:-1]}")
+    return inside
+
+
+def _checked_cost(cost: ArrayLike | Cost, unary_shape: tuple[int, ...]) -> Distance | Floats:
+    if isinstance(cost, Distance):
+        return cost
+    if isinstance(cost, Cost):
+        raise TypeError(f"{cost} is not a cost on a grid's edges; pass it to the model's add_factor")
+    table, needed = as_costs(cost, "cost"), unary_shape[-1:] * 2
+    if table.shape != needed:
+        raise ValueError(f"cost has shape {table.shape}, but unary {unary_shape} needs {needed}")
+    return table
+
+
+def _per_axis(periodic: bool | Sequence[bool], ndim: int) -> list[bool]:
+    flags = np.asarray(periodic)
+    if flags.dtype != bool or flags.shape not in ((), (ndim,)):
+        raise ValueError(f"periodic must be True, False, or {ndim} of them, not {periodic!r}")
+    return list(np.broadcast_to(flags, ndim))
+
+
+def _padded_weights(
+    weights: float | Sequence[ArrayLike] | Array,
+    offsets: list[Offset],
+    unary_shape: tuple[int, ...],
+    wraps: list[bool],
+    inside: Bools | None,
+) -> Floats:
+    """(directions, *shape), with each weight at its edge's first cell and 0 where there is no edge."""
+    shape = unary_shape[:-1]
+    padded = np.zeros((len(offsets), *shape))
+    for direction, given in enumerate(_per_direction(weights, len(offsets), unary_shape)):
+        offset, name = offsets[direction], f"weights[{direction}]"
+        sources = tuple(
+            slice(None) if wrap and length > 1 else slice(max(-step, 0), length - max(step, 0))
+            for step, length, wrap in zip(offset, shape, wraps, strict=True)
+        )
+        target, values = padded[direction][sources], as_numbers(given, name)
+        if values.ndim and values.shape != target.shape:
+            raise ValueError(
+                f"{name} has shape {values.shape}, but unary {unary_shape} is a grid of shape {shape} "
+                f"with {unary_shape[-1]} labels, so direction {offset} needs {target.shape}"
+            )
+        target[...] = values
+        if inside is not None:
+            padded[direction][~(inside & neighbours_at(inside, offset))] = 0
+        check_costs(target, name)
+    return padded
+
+
+def _per_direction(
+    weights: float | Sequence[ArrayLike] | Array, count: int, unary_shape: tuple[int, ...]
+) -> list[ArrayLike]:
+    if not isinstance(weights, tuple | list):
+        values = as_numbers(weights, "weights")  # type: ignore[arg-type]
+        if values.ndim == 0 or (count == 1 and values.ndim == 1 and len(values) != 1):
+            return [values] * count
+    if len(weights) != count:  # type: ignore[arg-type]
+        raise ValueError(
+            f"weights must be a number, or one entry for each of the {count} directions of unary "
+            f"{unary_shape}, but has {getattr(weights, 'shape', None) or len(weights)}"  # type: ignore[arg-type]
+        )
+    return list(weights)  # type: ignore[arg-type]
+
+
+def _is_regular(lattice: Lattice) -> bool:
+    return bool(lattice.weights.max() < np.inf and np.isfinite(lattice.lookup()[0]).all())
+
+
+def _with_signed_cost(lattice: Lattice) -> Lattice:
+    """The fast messages of a distance need positive weights, so negative ones get its table."""
+    if isinstance(lattice.cost, Distance) and lattice.weights.min() < 0:
+        count = lattice.num_labels
+        return Lattice(lattice.offsets, lattice.weights, lattice.cost.table(count, count), count)
+    return lattice

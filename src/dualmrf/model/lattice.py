@@ -1,0 +1,115 @@
+"""The edges of a grid, kept as one array of weights per direction and never listed unless needed."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualmrf.factors.base import FactorGroup
+from dualmrf.factors.distance import Distance
+from dualmrf.factors.table import weighted_tables
+from dualmrf.runtime.arrays import Array, Floats, Ints
+from dualmrf.runtime.jit import kernel
+
+Offset = tuple[int, ...]
+_BLOCK = 256  # cells summed apart, which keeps the round-off of an energy small
+
+
+def offsets_within(ndim: int, axes_moved: int) -> list[Offset]:
+    """One of each opposite pair of steps along at most that many axes: the axes in order, then diagonals."""
+    steps = [step for step in itertools.product((1, 0, -1), repeat=ndim) if step > (0,) * ndim]
+    return sorted((s for s in steps if np.count_nonzero(s) <= axes_moved), key=np.count_nonzero)
+
+
+def neighbours_at(values: Array, offset: Offset) -> Array:
+    """Each cell's neighbour's value, wrapping around the borders."""
+    return np.roll(values, [-step for step in offset], axis=tuple(range(len(offset))))
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """weights[d][cell] is the weight of the edge from a cell to cell + offsets[d], and 0 where there is none.
+
+    The edge costs that weight times `cost`, whose first label is the cell's. A lattice that a model keeps
+    has finite weights and costs, no edge that wraps around, and negative weights only with a table.
+    """
+
+    offsets: list[Offset]
+    weights: Floats  # (directions, *shape)
+    cost: Distance | Floats  # a table is (L, L)
+    num_labels: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.weights.shape[1:]
+
+    @property
+    def num_edges(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    def flat_offsets(self) -> Ints:
+        """How far each direction moves in the flattened grid."""
+        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        return np.array(self.offsets, np.int64).reshape(-1, len(strides)) @ strides
+
+    def lookup(self) -> tuple[Floats, int, int, int]:
+        """(values, start, first stride, second stride): labels a, b cost values[start + strides · (a, b)]."""
+        count = self.num_labels
+        if isinstance(self.cost, Distance):
+            return self.cost.profile(count, count), count - 1, 1, -1
+        return self.cost.ravel(), 0, count, 1
+
+    def edges(self, ids: Ints) -> tuple[Ints, Floats]:
+        """The edges, (m, 2), and their weights, direction by direction. ids numbers the cells."""
+        present = self.weights != 0
+        ends = [
+            np.stack([ids[p], neighbours_at(ids, o)[p]], 1)
+            for o, p in zip(self.offsets, present, strict=True)
+        ]
+        return np.concatenate([np.empty((0, 2), np.int64), *ends]), self.weights[present]
+
+    def groups(self, ids: Ints) -> list[FactorGroup]:
+        edges, weights = self.edges(ids)
+        if not len(edges):
+            return []
+        sizes = np.full(edges.shape, self.num_labels)
+        if isinstance(self.cost, Distance):
+            return self.cost.bind(edges, sizes, weights)
+        return weighted_tables(self.cost.reshape(1, -1), edges, sizes, weights)
+
+    def evaluate(self, unary: Floats, labels: Ints) -> tuple[float, float]:
+        """The sum of the unary and edge costs of labels, (*shape), and the sum of their sizes."""
+        sums = np.zeros((2, labels.size // _BLOCK + 1))
+        weights = self.weights.reshape(len(self.offsets), -1)
+        _add_costs(unary, self.num_labels, labels.ravel(), weights, self.flat_offsets, *self.lookup(), sums)
+        return float(sums[0].sum()), float(sums[1].sum())
+
+
+@kernel
+def _add_costs(
+    unary: Floats, num_labels: int, labels: Ints, weights: Floats, offsets: Ints,
+    values: Floats, start: int, first_stride: int, second_stride: int, sums: Floats,
+) -> None:  # fmt: skip
+    row = 0
+    for block in range(sums.shape[1]):
+        energy = size = 0.0
+        for cell in range(block * _BLOCK, min((block + 1) * _BLOCK, len(labels))):
+            if labels[cell] < 0:
+                continue
+            own = np.float64(unary[row + labels[cell]])
+            own_size = abs(own)
+            row += num_labels
+            for direction in range(len(offsets)):
+                if weights[direction, cell] != 0:
+                    at = (
+                        start
+                        + first_stride * labels[cell]
+                        + second_stride * labels[cell + offsets[direction]]
+                    )
+                    own += weights[direction, cell] * values[at]
+                    own_size += abs(weights[direction, cell] * values[at])
+            energy += own
+            size += own_size
+        sums[0, block], sums[1, block] = energy, size

@@ -1,0 +1,270 @@
+"""A discrete Markov random field: variables, their costs, and factors."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dualmrf.factors.base import Cost, FactorGroup
+from dualmrf.factors.checks import as_costs, as_integers
+from dualmrf.factors.table import weighted_tables
+from dualmrf.model.lattice import Lattice
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, ranges, starts_of
+from dualmrf.runtime.run import TooLargeError
+
+MOST_LABELS = 2**32  # over all variables
+
+
+class Model:
+    """The energy E(x) = Σ unary costs + Σ factor costs. Lower is better, p(x) ∝ exp(-E(x)), inf forbids.
+
+    `num_labels` holds one label count per variable. The model copies every array that it is given.
+
+    Solvers read these attributes:
+        unary: all variables' costs end to end, those of variable i from label_starts[i].
+        constant: the cost that depends on no variable.
+        shape, mask: the array in which labellings are laid out, and its cells that are variables.
+        lattice: a regular grid's edges, which are kept implicit, or None.
+    """
+
+    def __init__(self, num_labels: ArrayLike) -> None:
+        counts = as_integers(num_labels, "num_labels")
+        if counts.ndim != 1:
+            raise ValueError(f"num_labels must hold one count per variable, but has shape {counts.shape}")
+        if (counts < 1).any():
+            (variable,) = first_index(counts < 1)
+            raise ValueError(f"variable {variable} has {counts[variable]} labels, but needs at least one")
+        if counts.sum(dtype=float) > MOST_LABELS:
+            raise TooLargeError(
+                f"{counts.sum(dtype=float):.3g} labels in all, and the limit is {MOST_LABELS}"
+            )
+        self._start_with(counts, np.zeros(counts.sum()))
+
+    def _start_with(self, num_labels: Ints, unary: Floats) -> None:
+        self.num_labels = num_labels
+        self.unary = unary
+        self.constant = 0.0
+        self.shape: tuple[int, ...] = num_labels.shape
+        self.mask: Bools | None = None
+        self.lattice: Lattice | None = None
+        self._label_starts: Ints | None = None
+        self._groups: list[FactorGroup] = []
+        self._is_merged = True
+
+    @classmethod
+    def from_unary(cls, num_labels: Ints, unary: Floats) -> Self:
+        """A model that adopts these arrays, unchecked and uncopied. For builders inside the package."""
+        model = cls.__new__(cls)
+        model._start_with(num_labels, unary)
+        return model
+
+    def __repr__(self) -> str:
+        factors = sum(map(len, self.added_groups)) + (self.lattice.num_edges if self.lattice else 0)
+        return f"<Model: {self.num_variables} variables, up to {self.max_labels} labels, {factors} factors>"
+
+    @property
+    def num_variables(self) -> int:
+        return len(self.num_labels)
+
+    @property
+    def max_labels(self) -> int:
+        return int(self.num_labels.max(initial=1))
+
+    @property
+    def label_starts(self) -> Ints:
+        """(n + 1,): where each variable's costs begin in `unary`."""
+        if self._label_starts is None:
+            self._label_starts = starts_of(self.num_labels)
+        return self._label_starts
+
+    @property
+    def variable_ids(self) -> Ints:
+        """The number of the variable in each cell of `shape`, and -1 outside the mask."""
+        return self.arrange(np.arange(self.num_variables), -1)
+
+    @property
+    def added_groups(self) -> list[FactorGroup]:
+        """The factors on two or more variables, apart from the lattice: one group per kind and order."""
+        if not self._is_merged:
+            alike: dict[tuple[type[FactorGroup], int], list[FactorGroup]] = {}
+            for group in self._groups:
+                alike.setdefault((type(group), group.order), []).append(group)
+            self._groups = [kind.concatenate(groups) for (kind, _), groups in alike.items()]
+            self._is_merged = True
+        return self._groups
+
+    def groups(self) -> list[FactorGroup]:
+        """All factors on two or more variables, with the lattice's edges listed."""
+        return (self.lattice.groups(self.variable_ids) if self.lattice else []) + self.added_groups
+
+    def add_unary(self, variables: ArrayLike, costs: ArrayLike) -> None:
+        """Add costs, (n, L), to the variables, (n,). Costs of shape (L,) go to each of them."""
+        chosen, values = as_integers(variables, "variables").reshape(-1, 1), as_costs(costs, "costs")
+        self._check_scopes(chosen, "variable")
+        if len(chosen):
+            tables = self._fit_tables(values, chosen, "costs")
+            self._add_to_unary(chosen[:, 0], np.broadcast_to(tables, (len(chosen), tables.shape[1])))
+
+    def add_pairwise(self, edges: ArrayLike, cost: ArrayLike | Cost, weights: ArrayLike = 1.0) -> None:
+        """Add weight * cost[x_u, x_v] for each edge (u, v).
+
+        edges is (m, 2). cost is one table (L, L'), a table per edge (m, L, L'), or a cost such as Potts().
+        weights is a number or (m,). An edge of weight 0 is no edge, and weight inf forbids positive costs.
+        """
+        pairs = as_integers(edges, "edges")
+        if pairs.size and (pairs.ndim not in (1, 2) or pairs.shape[-1] != 2):
+            raise ValueError(f"edges must have shape (m, 2), not {pairs.shape}")
+        self._add(pairs.reshape(-1, 2), cost, weights, "edge")
+
+    def add_factor(self, variables: ArrayLike, cost: ArrayLike | Cost, weights: ArrayLike = 1.0) -> None:
+        """Add one factor on k variables, (k,), or m factors at once, (m, k).
+
+        cost is a table with one axis per variable, m such tables, or a cost such as Cardinality(...).
+        """
+        scopes = as_integers(variables, "variables")
+        if scopes.ndim > 2:
+            raise ValueError(f"variables must have shape (k,) or (m, k), not {scopes.shape}")
+        self._add(np.atleast_2d(scopes), cost, weights, "factor")
+
+    def add_groups(self, groups: list[FactorGroup]) -> None:
+        """Adopt groups, unchecked. For builders inside the package."""
+        for group in groups:
+            if len(group):
+                self._groups.append(group)
+                self._is_merged = False
+
+    def copy(self) -> Self:
+        """A model that can be added to without changing this one."""
+        twin = copy.copy(self)
+        twin.unary, twin._groups = self.unary.copy(), list(self._groups)
+        return twin
+
+    def condition(self, evidence: Mapping[int, int]) -> Self:
+        """A new model in which each variable of {variable: label} can take only that label.
+
+        The numbering is the same, and so is the energy of every labelling that agrees with the evidence.
+        """
+        if not isinstance(evidence, Mapping):
+            raise TypeError(f"evidence must be a dict of variable: label, not {type(evidence).__name__}")
+        variables = as_integers(list(evidence), "evidence")
+        labels = as_integers(list(evidence.values()), "evidence")
+        if variables.ndim != 1 or labels.ndim != 1:
+            raise ValueError("evidence must map variable numbers to labels; see variable_ids for a grid's")
+        self._check_scopes(variables[:, None], "evidence on variable")
+        self._check_labels(labels, variables)
+        twin, starts = self.copy(), self.label_starts[variables]
+        twin.unary[ranges(starts, self.num_labels[variables])] = np.inf
+        twin.unary[starts + labels] = self.unary[starts + labels]
+        return twin
+
+    def energy(self, labels: ArrayLike) -> float:
+        """E(labels) in float64. labels has the model's shape, or is flat with one entry per variable."""
+        return self.evaluate(self.flatten(labels))[0]
+
+    def evaluate(self, labels: Ints) -> tuple[float, float]:
+        """The energy of flat, valid int64 labels, and the sum of its terms' sizes, which scales round-off."""
+        sums = [(self.constant, abs(self.constant))]
+        if self.lattice:
+            sums.append(self.lattice.evaluate(self.unary, self.arrange(labels, -1)))
+        terms = [group.costs(labels) for group in self.added_groups]
+        if not self.lattice:
+            terms.append(self.unary[self.label_starts[:-1] + labels].astype(np.float64))
+        sums += [(float(each.sum()), float(np.abs(each).sum())) for each in terms]
+        return math.fsum(energy for energy, _ in sums), sum(size for _, size in sums)
+
+    def flatten(self, labels: ArrayLike) -> Ints:
+        """A checked labelling with one entry per variable."""
+        flat = as_integers(labels, "labels")
+        if flat.shape == self.shape:
+            flat = flat.ravel() if self.mask is None else flat[self.mask]
+        if flat.shape != self.num_labels.shape:
+            raise ValueError(f"labels must have shape {self.shape}, not {flat.shape}")
+        self._check_labels(flat)
+        return flat
+
+    def arrange(self, values: Array, outside: float) -> Array:
+        """Lay one row per variable out in the model's shape: (n, ...) -> (*shape, ...)."""
+        if self.mask is None:
+            return values.reshape(self.shape + values.shape[1:])
+        arranged = np.full(self.shape + values.shape[1:], outside, values.dtype)
+        arranged[self.mask] = values
+        return arranged
+
+    def _add(self, scopes: Ints, cost: ArrayLike | Cost, weights: ArrayLike, noun: str) -> None:
+        self._check_scopes(scopes, noun)
+        given = as_costs(weights, "weights")
+        if given.shape not in ((), (len(scopes),)):
+            raise ValueError(f"weights must be a number or have shape ({len(scopes)},), not {given.shape}")
+        scales = np.full(len(scopes), given)
+        present, sizes = scales != 0, self.num_labels[scopes]
+        if isinstance(cost, Cost):
+            self.add_groups(
+                cost.bind(scopes[present], sizes[present], scales[present]) if present.any() else []
+            )
+        elif len(scopes):
+            tables = self._fit_tables(as_costs(cost, "cost"), scopes, "cost")
+            tables = tables if len(tables) == 1 or present.all() else tables[present]
+            if present.any():
+                self._add_tables(
+                    weighted_tables(tables, scopes[present], sizes[present], scales[present]), tables
+                )
+
+    def _add_tables(self, groups: list[FactorGroup], tables: Floats) -> None:
+        for group in groups:
+            if group.order > 1:
+                self.add_groups([group])
+                continue
+            costs = group.weights[:, None] * group.data[group.starts[:, None] + np.arange(tables.shape[1])]
+            if group.order == 1:
+                self._add_to_unary(group.scopes[:, 0], costs)
+            else:
+                self.constant += float(costs.sum())
+
+    def _add_to_unary(self, variables: Ints, costs: Floats) -> None:
+        self.unary = self.unary.astype(np.float64, copy=False)
+        positions = self.label_starts[variables, None] + np.arange(costs.shape[1])
+        np.add.at(self.unary, positions.ravel(), costs.ravel())
+
+    def _fit_tables(self, tables: Floats, scopes: Ints, name: str) -> Floats:
+        """Check that the tables fit the scopes, and return them as (1, entries) or (m, entries)."""
+        count, order = scopes.shape
+        sizes = self.num_labels[scopes]
+        shape = tables.shape[1:] if tables.ndim == order + 1 and len(tables) == count else tables.shape
+        misfit = (sizes != shape).any(axis=1) if len(shape) == order else np.ones(count, bool)
+        if misfit.any():
+            (row,) = first_index(misfit)
+            needed = tuple(sizes[row].tolist())
+            raise ValueError(
+                f"{name} has shape {tables.shape}, but variables {scopes[row].tolist()} have {list(needed)} "
+                f"labels, so it must be {needed} or {(count, *needed)}"
+            )
+        return tables.reshape(-1, math.prod(shape))
+
+    def _check_scopes(self, scopes: Ints, noun: str) -> None:
+        def refuse(is_wrong: Bools, problem: str) -> None:
+            if is_wrong.any():
+                scope = scopes[first_index(is_wrong)[0]].tolist()
+                shown = (
+                    scope[0]
+                    if len(scope) == 1
+                    else str(tuple(scope[:8])).replace(")", ", ...)" if scope[8:] else ")")
+                )
+                raise ValueError(f"{noun} {shown} {problem}")
+
+        count = self.num_variables
+        refuse(
+            (scopes < 0) | (scopes >= count), f"is out of range: the {count} variables are numbered from 0"
+        )
+        ordered = scopes if scopes.shape[1] <= 2 else np.sort(scopes, axis=1)
+        refuse(ordered[:, 1:] == ordered[:, :-1], "names a variable twice")
+
+    def _check_labels(self, labels: Ints, variables: Ints | None = None) -> None:
+        counts = self.num_labels if variables is None else self.num_labels[variables]
+        is_wrong = (labels < 0) | (labels >= counts)
+        if is_wrong.any():
+            (at,) = first_index(is_wrong)
+            variable = at if variables is None else variables[at]
+            raise ValueError(f"variable {variable} has labels 0 to {counts[at] - 1}, not {labels[at]}")

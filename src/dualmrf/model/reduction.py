@@ -1,0 +1,175 @@
+"""An equivalent model without impossible labels, fixed variables or repeated scopes."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualmrf.factors.base import FactorGroup
+from dualmrf.factors.table import Tables, dense_tables, next_index
+from dualmrf.model.domains import Domains, allowed_labels, prune_unsupported
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Bools, Floats, Ints, distinct_rows, ranges, ranks_within, starts_of
+from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.rounding import round_down, round_to_nearest, sum_down
+
+_SMALL_TABLE = 64  # entries; a factor may always have its own copy of a shared table this small
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """Every feasible labelling of the original is the expansion of one of `model`, with the same energy.
+
+    Costs that were added together are rounded down, so a lower bound carries over exactly.
+    """
+
+    model: Model
+    variables: Ints  # the original number of each variable that is left
+    domains: Domains  # per original variable, the labels that are left
+
+    def expand(self, labels: Ints) -> Ints:
+        """The original model's labelling."""
+        places = self.domains.starts.copy()
+        places[self.variables] += labels
+        return self.domains.labels[places]
+
+    def restrict(self, labels: Ints) -> Ints:
+        """The reduced labelling that is nearest to one of the original: lost labels become the first."""
+        is_chosen = self.original_labels() == np.repeat(labels[self.variables], self.model.num_labels)
+        return np.add.reduceat(is_chosen * ranks_within(self.model.num_labels), self.model.label_starts[:-1])
+
+    def original_labels(self) -> Ints:
+        """The original label of each entry of the reduced model's `unary`."""
+        return self.domains.labels[ranges(self.domains.starts[self.variables], self.model.num_labels)]
+
+
+def reduce_model(model: Model) -> Reduction | None:
+    """The reduction of a model, or None if its hard constraints prove it infeasible."""
+    groups: list[Tables] = model.groups()  # type: ignore[assignment]
+    domains = allowed_labels(model)
+    if model.constant == math.inf or not prune_unsupported(domains, groups):
+        return None
+    shared = [group.is_shared() for group in groups]
+    domains, unary = _choose_labels(model, domains, groups, shared)
+    is_free = domains.sizes > 1
+    variables = np.flatnonzero(is_free)
+    is_free_label = np.repeat(is_free, domains.sizes)
+    reduced = Model.from_unary(domains.sizes[variables], unary[is_free_label])
+    rewriter = _Rewriter(model, reduced, domains, np.where(is_free, np.cumsum(is_free) - 1, len(variables)))
+    constants = rewriter.rewrite(groups, shared)
+    reduced.constant = sum_down(np.concatenate([[model.constant], unary[~is_free_label], constants]))
+    return None if reduced.constant == math.inf else Reduction(reduced, variables, domains)
+
+
+def _choose_labels(
+    model: Model, allowed: Domains, groups: list[Tables], shared: list[Bools]
+) -> tuple[Domains, Floats]:
+    """The labels to keep, and their unary costs end to end.
+
+    Dropping a label gives each of the variable's factors its own table. Where they share a table, that
+    is done only if the copies are about as small as messages; otherwise the label stays, at cost inf.
+    """
+    stays_whole = np.zeros(model.num_variables, bool)
+    for group, is_shared in zip(groups, shared, strict=True):
+        stays_whole[group.scopes[is_shared]] = True
+    stays_whole &= allowed.sizes**2 > np.maximum(2 * model.num_labels, 16)
+    sizes = np.where(stays_whole, model.num_labels, allowed.sizes)
+    starts, labels = starts_of(sizes)[:-1], ranks_within(sizes)
+
+    owners, ranks = np.repeat(np.arange(len(sizes)), allowed.sizes), ranks_within(allowed.sizes)
+    kept = allowed.labels[allowed.starts[owners] + ranks]
+    places = starts[owners] + np.where(stays_whole[owners], kept, ranks)
+    unary = np.full(len(labels), np.inf)
+    labels[places], unary[places] = kept, model.unary[model.label_starts[owners] + kept]
+    return Domains(labels, starts, sizes), unary
+
+
+@dataclass
+class _Rewriter:
+    """Moves factors into the reduced model, adding up those that come to have the same scope."""
+
+    original: Model
+    reduced: Model
+    domains: Domains
+    new_number: Ints  # per original variable; fixed ones get a number past the last
+
+    def rewrite(self, groups: list[Tables], shared: list[Bools]) -> list[float]:
+        """Add the factors, and return the costs of those whose variables are all fixed."""
+        by_order: dict[int, list[tuple[Tables, Bools]]] = {}
+        for group, is_shared in zip(groups, shared, strict=True):
+            orders = (self.domains.sizes[group.scopes] > 1).sum(axis=1)
+            for order in np.flatnonzero(np.bincount(orders)).tolist():
+                chosen = orders == order
+                part = (group, is_shared) if chosen.all() else (group.select(chosen), is_shared[chosen])
+                by_order.setdefault(order, []).append(part)
+        constants = []
+        for group, _ in by_order.pop(0, []):
+            costs = np.zeros(len(group))
+            self._add_into(costs, np.arange(len(group)), group)
+            constants += costs.tolist()
+        for group, _ in by_order.pop(1, []):
+            self._add_into(self.reduced.unary, self.reduced.label_starts[self._scopes(group, 1)[:, 0]], group)
+        for order, parts in sorted(by_order.items()):
+            self._rewrite_order(order, parts)
+        return constants
+
+    def _rewrite_order(self, order: int, parts: list[tuple[Tables, Bools]]) -> None:
+        scopes, scope_of = distinct_rows(np.concatenate([self._scopes(group, order) for group, _ in parts]))
+        sizes = self.reduced.num_labels[scopes]
+        entries, is_repeated = sizes.prod(axis=1), np.bincount(scope_of) > 1
+        is_restricted = (self.domains.sizes < self.original.num_labels) | (self.domains.sizes == 1)
+        needs_table, copied = np.zeros(len(scopes), bool), []
+        bounds = starts_of(np.array([len(group) for group, _ in parts]))
+        for (group, is_shared), targets in zip(parts, np.split(scope_of, bounds[1:-1]), strict=True):
+            can_merge = is_repeated[targets] & (~is_shared | (entries[targets] <= _SMALL_TABLE))
+            changes = is_restricted[group.scopes].any(axis=1) | can_merge
+            needs_table[targets[changes]] = True
+            copied.append((group.select(changes), targets[changes]))
+            self.reduced.add_groups([self._renumbered(group.select(~changes) if changes.any() else group)])
+        starts = starts_of(entries * needs_table)
+        if starts[-1]:
+            data = np.zeros(starts[-1])
+            for group, targets in copied:
+                self._add_into(data, starts[targets], group)
+            self.reduced.add_groups([dense_tables(data, scopes, sizes, starts[:-1]).select(needs_table)])
+
+    def _renumbered(self, group: FactorGroup) -> FactorGroup:
+        return dataclasses.replace(group, scopes=self.new_number[group.scopes])
+
+    def _scopes(self, group: Tables, order: int) -> Ints:
+        """The new numbers of each factor's free variables, ascending."""
+        return np.sort(self.new_number[group.scopes], axis=1)[:, :order]
+
+    def _add_into(self, data: Floats, targets: Ints, group: Tables) -> None:
+        """Add each factor's table over the labels that are left, with its axes in the order of `_scopes`."""
+        axes = np.argsort(np.where(self.domains.sizes[group.scopes] > 1, group.scopes, -1), axis=1)
+        scopes, strides = (np.take_along_axis(each, axes, axis=1) for each in (group.scopes, group.strides))
+        odometer = np.zeros((2, group.order), np.int64)
+        _add_tables(
+            data, targets, group.data, scopes, group.starts, group.weights, strides, self.domains, odometer
+        )
+
+
+@kernel
+def _add_tables(
+    out: Floats, targets: Ints, data: Floats, scopes: Ints, starts: Ints, weights: Floats, strides: Ints,
+    domains: Domains, odometer: Ints,
+) -> None:  # fmt: skip
+    index, sizes, last = odometer[0], odometer[1], scopes.shape[1] - 1
+    round_down()
+    for factor in range(len(scopes)):
+        for position in range(last + 1):
+            sizes[position] = domains.sizes[scopes[factor, position]]
+        target, columns = targets[factor], domains.starts[scopes[factor, last]]
+        while True:
+            row = starts[factor]
+            for position in range(last):
+                label = domains.labels[domains.starts[scopes[factor, position]] + index[position]]
+                row += strides[factor, position] * label
+            for label in domains.labels[columns : columns + sizes[last]]:
+                out[target] += weights[factor] * data[row + strides[factor, last] * label]
+                target += 1
+            if next_index(index, sizes, last) < 0:
+                break
+    round_to_nearest()

@@ -1,0 +1,35 @@
+"""How a solver's energy and bound closed in on each other."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from dualmrf.inference.search import Result
+from dualmrf.runtime.files import PathLike, check_destination, replacing
+
+
+def plot_history(result: Result, axes: Axes) -> None:
+    """Draw the best energy and the lower bound over time."""
+    seconds = result.history["seconds"]
+    for column, name in ("energy", "best energy"), ("lower_bound", "lower bound"):
+        values = result.history[column]
+        axes.step(seconds, np.where(np.isfinite(values), values, np.nan), ".-", where="post", label=name)
+    axes.set(
+        xlabel="seconds", ylabel="energy", title=f"{result.method}: {result.status}, gap {result.gap:.6g}"
+    )
+    axes.legend()
+
+
+def check_picture_path(path: PathLike) -> None:
+    check_destination(path)
+    suffixes = FigureCanvasBase.get_supported_filetypes()
+    if str(path).lower().rpartition(".")[2] not in suffixes:
+        raise ValueError(f"cannot draw {path}: the name must end in one of .{', .'.join(suffixes)}")
+
+
+def save_history(result: Result, path: PathLike) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    plot_history(result, figure.subplots())
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=120)

@@ -1,0 +1,1 @@
+"""Compilation, vectors, threads, limits and progress. Nothing here knows of MRFs."""

@@ -1,0 +1,65 @@
+"""Array types, and the few array idioms that the whole package shares."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> Array:
+    """Zeros that begin on a cache line and share none with other arrays."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def starts_of(sizes: Ints) -> Ints:
+    """Where each of n consecutive blocks begins, and their total size: (n,) -> (n + 1,)."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def ranks_within(sizes: Ints) -> Ints:
+    """0, 1, ... within each of several consecutive blocks: [2, 3] -> [0, 1, 0, 1, 2]."""
+    starts = starts_of(sizes)
+    return np.arange(starts[-1]) - np.repeat(starts[:-1], sizes)
+
+
+def ranges(starts: Ints, sizes: Ints) -> Ints:
+    """The ranges from each start, joined: [10, 20], [2, 3] -> [10, 11, 20, 21, 22]."""
+    return np.repeat(starts, sizes) + ranks_within(sizes)
+
+
+def group_by(keys: Ints, count: int) -> tuple[Ints, Ints]:
+    """(order, starts), such that order[starts[k]:starts[k + 1]] are the positions of key k, ascending."""
+    return np.argsort(keys, kind="stable"), starts_of(np.bincount(keys, minlength=count))
+
+
+def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
+    """Like np.unique(rows, axis=0, return_inverse=True), but many times faster."""
+    order = np.lexsort(rows.T[::-1]) if rows.size else np.arange(len(rows))
+    ordered = rows[order]
+    is_new = np.ones(len(rows), bool)
+    is_new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    inverse = np.empty(len(rows), np.int64)
+    inverse[order] = np.cumsum(is_new) - 1
+    return ordered[is_new], inverse
+
+
+def join(arrays: list[Array], dtype: type = np.int64) -> Array:
+    """The arrays, flattened and concatenated. The list may be empty."""
+    return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype, casting="unsafe")
+
+
+def first_index(mask: Bools) -> tuple[int, ...]:
+    """The index of the first true entry, for error messages."""
+    return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))

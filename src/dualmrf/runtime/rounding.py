@@ -1,0 +1,44 @@
+"""Arithmetic that rounds toward minus infinity.
+
+A dual bound is built from sums, minima and products with positive shares. When each of them rounds down,
+round-off can only discard cost, so the bound is valid exactly and not merely to a tolerance.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.jit import primitive
+
+
+def _mode_setter(llvm_mode: int) -> Callable[[], None]:
+    def set_mode(typing: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            function_type = ir.FunctionType(ir.VoidType(), [ir.IntType(32)])
+            function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.set.rounding")
+            builder.call(function, [ir.IntType(32)(llvm_mode)])
+            return context.get_dummy_value()
+
+        return types.none(), emit
+
+    return primitive(set_mode)
+
+
+# A kernel calls these in pairs. Results must be stored to an array between the two calls, because the
+# compiler is free to move arithmetic on registers across them.
+round_down = _mode_setter(3)
+round_to_nearest = _mode_setter(1)
+
+
+def sum_down(values: Floats) -> float:
+    """The largest float that is not above the exact sum."""
+    terms = values[values != 0].tolist()
+    total = math.fsum(terms)
+    if math.isfinite(total) and math.fsum([*terms, -total]) < 0:
+        return math.nextafter(total, -math.inf)
+    return total

@@ -1,0 +1,178 @@
+"""One call of any solver: its limits, its history, its callback, and why it stopped."""
+
+import enum
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from dualmrf.runtime.arrays import Array
+from dualmrf.runtime.jit import clock
+from dualmrf.runtime.threads import available_cores
+
+History = dict[str, Array]
+
+_SLICE_SECONDS = 0.03  # compiled code returns to Python this often, to see the clock and Ctrl-C
+_LONGEST_STRIDE = 128
+
+
+class Status(enum.StrEnum):
+    """Why a solver stopped. Each member equals its name in lower case."""
+
+    OPTIMAL = enum.auto()
+    EXACT = enum.auto()
+    CONVERGED = enum.auto()
+    ITERATION_LIMIT = enum.auto()
+    TIME_LIMIT = enum.auto()
+    INTERRUPTED = enum.auto()
+    INFEASIBLE = enum.auto()
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The work was refused before it began, because it would pass a limit on size."""
+
+
+def format_bytes(count: float) -> str:
+    power = min(int(math.log10(max(count, 1))) // 3, 4)
+    return f"{count / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def check_number(name: str, value: object, least: float, whole: bool = False) -> None:
+    kind, words = (numbers.Integral, "a whole number") if whole else (numbers.Real, "a number")
+    if isinstance(value, bool) or not isinstance(value, kind) or not float(value) >= least:
+        raise ValueError(f"{name} must be {words} of at least {least}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The keywords that every solver takes. None leaves the choice to the solver."""
+
+    tol: float | None = None
+    time_limit: float | None = None
+    max_iterations: int | None = None
+    memory_limit: float | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                check_number(name, value, int(name == "threads"), name in ("threads", "max_iterations"))
+
+    @property
+    def thread_count(self) -> int:
+        return min(self.threads or available_cores(), available_cores())
+
+    def require_memory(self, needed: float, purpose: str) -> None:
+        if self.memory_limit is not None and needed > self.memory_limit:
+            limit = format_bytes(self.memory_limit)
+            raise TooLargeError(f"{purpose} needs {format_bytes(needed)}, and memory_limit is {limit}")
+
+
+class _StopError(Exception):
+    """Unwinds a solver, from any depth, to the run that it belongs to."""
+
+
+class Run:
+    """The solver works inside `with run:`, which ends quietly on `stop` and on Ctrl-C.
+
+    So a solver keeps its best answer where its caller can find it, and needs no code for stopping.
+    """
+
+    def __init__(self, limits: Limits, columns: tuple[str, ...], callback: Callable[[Any], object] | None):
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function, not {callback!r}")
+        self.limits = limits
+        self.status = Status.CONVERGED
+        self.iteration = 0
+        self._callback = callback
+        self._columns = ("iteration", "seconds", *columns)
+        self._rows: list[tuple[float, ...]] = []
+        self._began = clock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if isinstance(error, KeyboardInterrupt):
+            self.status = Status.INTERRUPTED
+            return True
+        return isinstance(error, _StopError) and error.args[0] is self
+
+    @property
+    def seconds(self) -> float:
+        return clock() - self._began
+
+    @property
+    def seconds_left(self) -> float:
+        return math.inf if self.limits.time_limit is None else self.limits.time_limit - self.seconds
+
+    @property
+    def history(self) -> History:
+        return {name: np.array([row[at] for row in self._rows]) for at, name in enumerate(self._columns)}
+
+    def stop(self, status: Status) -> NoReturn:
+        self.status = status
+        raise _StopError(self)
+
+    def check_limits(self) -> None:
+        """Stop if the iterations or the time are used up."""
+        if self.limits.max_iterations is not None and self.iteration >= self.limits.max_iterations:
+            self.stop(Status.ITERATION_LIMIT)
+        self.check_time()
+
+    def check_time(self) -> None:
+        if self.seconds_left <= 0:
+            self.stop(Status.TIME_LIMIT)
+
+    def record(self, progress: Any) -> None:
+        """Add a row to the history, from the attributes that are named like its columns.
+
+        A row that differs from the last only in its time takes that row's place.
+        """
+        row = tuple(getattr(progress, name) for name in self._columns)
+        if self._rows and (self._rows[-1][0], self._rows[-1][2:]) == (row[0], row[2:]):
+            self._rows.pop()
+        self._rows.append(row)
+
+    def notify(self, progress: Any) -> bool:
+        """Call the callback. True if it asks to stop."""
+        return self._callback is not None and self._callback(progress) is True
+
+    def checkpoints(
+        self, advance: Callable[[int], object], growth: float, usual_limit: int
+    ) -> Iterator[None]:
+        """Run iterations through advance(count), and yield whenever the solver should take stock.
+
+        Taking stock costs as much as a few iterations, so the intervals grow by the factor `growth`.
+        They depend on the iteration count alone, which keeps results repeatable. `usual_limit` caps the
+        iterations when the user set no limit of any kind.
+        """
+        first, last = self.iteration, self.limits.max_iterations
+        if last is None and self.limits.time_limit is None:
+            last = first + usual_limit
+        iteration_seconds = stock_seconds = 0.0
+        while last is None or self.iteration < last:
+            stride = min(max(int((self.iteration - first) * (growth - 1)), 1), _LONGEST_STRIDE)
+            goal = self.iteration + stride if last is None else min(self.iteration + stride, last)
+            while self.iteration < goal:
+                seconds = min(_SLICE_SECONDS, self.seconds_left - stock_seconds)
+                count = max(int(seconds / iteration_seconds), 1) if iteration_seconds else 1
+                count, began = min(count, goal - self.iteration), clock()
+                advance(count)
+                self.iteration += count
+                iteration_seconds = max(clock() - began, 1e-7) / count
+                if self.seconds_left < stock_seconds + iteration_seconds:
+                    yield
+                    self.stop(Status.TIME_LIMIT)
+            began = clock()
+            yield
+            stock_seconds = clock() - began
+            self.check_limits()
+        self.stop(Status.ITERATION_LIMIT)

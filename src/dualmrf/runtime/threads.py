@@ -1,0 +1,90 @@
+"""Threads for kernels that release the GIL, and the counters through which they keep in step."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from dualmrf.runtime.arrays import Ints
+from dualmrf.runtime.jit import inline, primitive
+
+COUNTER_SPACING = 16  # int64 counters this far apart never share a cache line
+_SPINS_BEFORE_YIELD = 2000
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool per process, because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(max(available_cores(), 4), thread_name_prefix="dualmrf")
+
+
+def together(work: Callable[[int], object], threads: int) -> None:
+    """Call work(0) here, and work(1) ... work(threads - 1) on whichever pool threads are free.
+
+    The calls must claim their tasks from a shared counter, so that any one of them can do everything.
+    """
+    helpers = [_pool(os.getpid()).submit(work, worker) for worker in range(1, threads)]
+    work(0)
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+def _on_counter(operation: Callable[..., Any], counters: Any, *numbers: Any) -> tuple[Any, Any]:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(counters)(context, builder, values[0]).data
+        return operation(builder, builder.gep(data, [values[1]]), *values[2:])
+
+    return types.int64(counters, *[types.int64] * len(numbers)), emit
+
+
+@primitive
+def claim(typing: Any, counters: Any, at: Any) -> Any:
+    """Add one to a counter atomically, and return its value before."""
+    return _on_counter(lambda b, cell: b.atomic_rmw("add", cell, ir.IntType(64)(1), "acq_rel"), counters, at)
+
+
+@primitive
+def publish(typing: Any, counters: Any, at: Any, value: Any) -> Any:
+    """Set a counter. A thread that sees the value also sees all that this one wrote before."""
+
+    def operation(builder: Any, cell: Any, number: Any) -> Any:
+        builder.store_atomic(number, cell, "release", 8)
+        return number
+
+    return _on_counter(operation, counters, at, value)
+
+
+@primitive
+def _observe(typing: Any, counters: Any, at: Any) -> Any:
+    return _on_counter(lambda builder, cell: builder.load_atomic(cell, "acquire", 8), counters, at)
+
+
+@primitive
+def _yield_core(typing: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), name)
+        return builder.call(function, [])
+
+    return types.int32(), emit
+
+
+@inline
+def wait_for(counters: Ints, at: int, value: int) -> None:
+    """Return once a counter has reached a value. Long waits give the core to other threads."""
+    spins = 0
+    while _observe(counters, at) < value:
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELD:
+            _yield_core()

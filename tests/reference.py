@@ -1,0 +1,96 @@
+"""Random small models, each with the energy of every labelling, worked out without the package."""
+
+import numpy as np
+
+import dualmrf as dm
+
+DISTANCES = [
+    (dm.Potts(), 1, 1),
+    (dm.TruncatedLinear(2), 1, 2),
+    (dm.TruncatedLinear(0.5), 1, 0.5),
+    (dm.TruncatedLinear(), 1, np.inf),
+    (dm.TruncatedQuadratic(7), 2, 7),
+    (dm.TruncatedQuadratic(), 2, np.inf),
+]
+
+
+def distance_table(rows, columns, power, cap):
+    return np.minimum(np.abs(np.arange(rows)[:, None] - np.arange(columns)) ** float(power), cap)
+
+
+class Enumerated:
+    """A model, and `energies`, which has one axis per variable."""
+
+    def __init__(self, sizes):
+        self.sizes = [int(size) for size in sizes]
+        self.model = dm.Model(sizes)
+        self.energies = np.zeros(self.sizes, np.longdouble)
+
+    def add(self, scope, table, cost=None, weight=1.0):
+        """Add `cost`, or else the table, to the model, and the table to the energies."""
+        self.model.add_factor(scope, table if cost is None else cost, weight)
+        if weight != 0:
+            weighted = np.where(table > 0, np.inf, 0) if weight == np.inf else weight * table
+            others = [axis for axis in range(len(self.sizes)) if axis not in scope]
+            self.energies += np.expand_dims(np.transpose(weighted, np.argsort(scope)), others)
+
+    @property
+    def optimum(self):
+        return float(self.energies.min())
+
+
+def random_costs(rng, style, shape, forbidden=0.0):
+    costs = {
+        "real": lambda: rng.normal(size=shape),
+        "integer": lambda: rng.integers(-3, 6, shape),
+        "ties": lambda: rng.integers(0, 2, shape) * 0.1,
+        "offset": lambda: rng.normal(size=shape) + 1e6,
+        "spread": lambda: rng.normal(size=shape) * 10.0 ** rng.integers(-6, 10, shape),
+        "tiny": lambda: rng.normal(size=shape) * 1e-200,
+        "huge": lambda: rng.normal(size=shape) * 1e200,
+    }[style]()
+    return np.where(rng.random(shape) < forbidden, np.inf, costs)
+
+
+STYLES = ["real", "integer", "ties", "offset", "spread", "tiny", "huge"]
+
+
+def random_model(seed, most_labels=None, most_order=4):
+    """Mixed label counts, orders, kinds of factor, infinities, ties and scales."""
+    rng = np.random.default_rng(seed)
+    style, forbidden = STYLES[seed % len(STYLES)], rng.choice([0, 0, 0.1, 0.4])
+    most_labels = most_labels or rng.choice([2, 2, 3, 5, 9, 22, 40])
+    count = rng.integers(1, max(int(np.log(70_000) / np.log(most_labels + 0.9)), 2) + 1)
+    is_uniform = rng.random() < 0.4
+    case = Enumerated(np.full(count, most_labels) if is_uniform else rng.integers(1, most_labels + 1, count))
+    for variable in range(count):
+        case.add([variable], random_costs(rng, style, case.sizes[variable], forbidden / 2))
+    for _ in range(rng.integers(0, 3 * count)):
+        order = min(rng.choice([0, 2, 2, 2, 2, 2, 3, 4]), count, most_order)
+        scope = rng.choice(count, order, replace=False).tolist()
+        shape = [case.sizes[variable] for variable in scope]
+        if order == 2 and rng.random() < 0.4:
+            cost, power, cap = DISTANCES[rng.integers(len(DISTANCES))]
+            weight = float(random_costs(rng, style, (), forbidden / 4))
+            case.add(
+                scope, distance_table(*shape, power, cap), cost, abs(weight) if rng.random() < 0.8 else weight
+            )
+        else:
+            weight = 1.0 if forbidden else rng.choice([1, 1, 0.5, -2, 0])
+            case.add(scope, random_costs(rng, style, shape, forbidden * bool(order)), weight=weight)
+    return case
+
+
+def as_edge_list(model):
+    """A grid model with its edges listed, so that it takes the general path."""
+    listed = dm.Model(model.num_labels)
+    listed.add_unary(np.arange(model.num_variables), model.unary.reshape(model.num_variables, -1))
+    listed.add_groups(model.groups())
+    return listed
+
+
+def spin_glass(side=12, labels=3, seed=0):
+    """A frustrated model, on which no ascent closes the gap."""
+    rng = np.random.default_rng(seed)
+    weights = rng.normal(size=(side - 1, side)), rng.normal(size=(side, side - 1))
+    return dm.grid(0.2 * rng.normal(size=(side, side, labels)), dm.Potts(), weights)

@@ -1,0 +1,103 @@
+"""The laws that every method of `minimize` obeys, checked against enumeration."""
+
+import numpy as np
+import pytest
+from reference import Enumerated, random_costs, random_model
+
+import dualmrf as dm
+from dualmrf.inference.minimize import METHODS
+from dualmrf.messages.factorwise import Diffusion, Mplp, MplpPlusPlus
+from dualmrf.messages.sequential import Sequential
+from dualmrf.model.reduction import reduce_model
+from dualmrf.runtime.run import Limits
+
+ASCENTS = ["trws", "mplp", "mplp++", "diffusion"]
+
+
+def check_promises(case, result):
+    optimum, labelled = case.optimum, float(case.energies[tuple(result.labels)])
+    slack = 1e-13 * case.model.evaluate(np.array(np.unravel_index(case.energies.argmin(), case.sizes)))[1]
+    slack = slack if np.isfinite(slack) else 0
+    assert result.energy == case.model.energy(result.labels)
+    assert result.energy == pytest.approx(
+        labelled, rel=1e-12, abs=1e-13 * case.model.evaluate(result.labels)[1]
+    )
+    assert result.lower_bound <= optimum + slack
+    assert result.gap >= 0
+    if result.status == "optimal":
+        assert labelled <= optimum + 10 * slack < np.inf
+    if result.status == "infeasible":
+        assert optimum == np.inf
+    assert (result.history["lower_bound"] <= optimum + slack).all()
+    assert (result.history["energy"][1:] <= result.history["energy"][:-1]).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_promises_hold_on_random_models(method):
+    statuses = []
+    for seed in range(280):
+        case = random_model(seed)
+        for iterations in 1, 60:
+            result = dm.minimize(case.model, method, max_iterations=iterations)
+            check_promises(case, result)
+        statuses.append(result.status)
+    assert statuses.count("optimal") > 70
+    assert "infeasible" in statuses
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_promises_hold_after_a_start_from_another_model(method):
+    for seed in range(70):
+        case, rng = random_model(seed), np.random.default_rng(seed)
+        other = case.model.condition({0: 0})
+        other.add_unary([len(case.sizes) - 1], random_costs(rng, "real", case.sizes[-1], 0.3))
+        start = dm.minimize(other, method, max_iterations=5)
+        check_promises(case, dm.minimize(case.model, method, start=start, max_iterations=3))
+
+
+@pytest.mark.parametrize("engine", [Sequential, Mplp, MplpPlusPlus, Diffusion])
+def test_ascent_never_lowers_its_own_bound(engine):
+    rises = 0
+    for seed in range(140):
+        reduction = reduce_model(random_model(seed).model)
+        if reduction is None or reduction.model.num_variables == 0:
+            continue
+        ascent, bounds = engine(reduction, Limits()), []
+        for _ in range(8):
+            ascent.sweep(1)
+            bounds.append(ascent.take_stock()[0])
+        groups, model = reduction.model.groups(), reduction.model
+        tables = [group.table(at, model.num_labels) for group in groups for at in range(len(group))]
+        costs = np.concatenate([model.unary, model.constant, *tables], axis=None)
+        slack = 1e-12 * np.abs(costs[np.isfinite(costs)]).sum()
+        values = np.array(bounds)
+        assert (values[1:] >= values[:-1] - slack).all(), seed
+        rises += values[-1] > values[0] + slack
+    assert rises > 5
+
+
+@pytest.mark.parametrize("method", ASCENTS)
+@pytest.mark.parametrize("labels", [2, 3, 7, 11, 14, 30])
+def test_chains_are_solved(method, labels):
+    rng = np.random.default_rng(labels)
+    case = Enumerated([labels] * 3)
+    for scope in [0], [1], [2], [0, 1], [2, 1]:
+        case.add(scope, rng.normal(size=[labels] * len(scope)) * (8 if len(scope) == 1 else 1))
+    result = dm.minimize(case.model, method)
+    assert result.status == "optimal"
+    assert result.energy == pytest.approx(case.optimum)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_scaling_changes_neither_labels_nor_status(method):
+    def solve(seed, scale):
+        rng = np.random.default_rng(seed)
+        model = dm.Model([2] * 9)
+        model.add_unary(range(9), scale * random_costs(rng, ["real", "integer"][seed % 2], (9, 2)))
+        edges = np.argwhere(np.triu(rng.random((9, 9)) < 0.5, 1))
+        model.add_pairwise(edges, dm.Potts(), scale * rng.integers(-2, 3, len(edges)))
+        result = dm.minimize(model, method)
+        return result.labels.tolist(), result.status
+
+    for seed in range(10):
+        assert solve(seed, 2.0**-30) == solve(seed, 1.0) == solve(seed, 2.0**30)
