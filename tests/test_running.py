@@ -39,8 +39,8 @@ def test_a_time_limit_ends_a_run_that_nothing_else_would():
 @pytest.mark.parametrize("stop", [lambda: True, lambda: signal.raise_signal(signal.SIGINT)])
 def test_a_callback_or_ctrl_c_returns_the_best_so_far(layout, stop):
     model = layout(spin_glass(24))
-    result = dm.minimize(model, "trws", tol=0, callback=lambda now: now.iteration >= 3 and stop())
-    assert (result.status, result.iteration) == ("interrupted", 3)
+    result = dm.minimize(model, "trws", tol=0, callback=lambda now: now.iteration >= 4 and stop())
+    assert (result.status, result.iteration) == ("interrupted", 4)
     assert -np.inf < result.lower_bound < result.energy == model.energy(result.labels)
 
 

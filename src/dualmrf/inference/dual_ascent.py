@@ -40,10 +40,11 @@ def ascend(search: Search, engine: Ascent) -> None:
     search.state = engine.state
     run = search.run
     with run:
-        for _ in run.checkpoints(engine.sweep, engine.growth, _USUAL_ITERATIONS):
+        for _ in run.checkpoints(engine.sweep, engine.pace, _USUAL_ITERATIONS):
             bound, labels = engine.take_stock()
             search.raise_bound(bound)
             search.offer(labels)
+            del labels  # on a grid with few labels, it is a good part of the memory
             search.report()
     if run.status in (Status.CONVERGED, Status.ITERATION_LIMIT):
         while run.seconds_left > 0 and search.offer(engine.polish(search.labels)):

@@ -95,7 +95,7 @@ class Search:
             return Status.INFEASIBLE
         if self.gap == math.inf:
             return None
-        # Bounds are rounded down, so only the energy's own terms count. A huge cost elsewhere excuses nothing.
+        # Bounds are rounded down, so only the energy's own terms count, and no huge cost elsewhere.
         round_off = (128 + 2 * math.sqrt(self.model.num_variables)) * 2.0**-52 * self._best[2]
         if self.gap <= round_off:
             return Status.OPTIMAL
@@ -145,7 +145,7 @@ class Search:
 
 def _cheapest_labels(model: Model) -> Ints:
     if model.num_variables == 0 or model.unary.size == model.num_variables * model.max_labels:
-        return model.unary.reshape(-1, model.max_labels).argmin(axis=1)
+        return np.asarray(model.unary.reshape(-1, model.max_labels).argmin(axis=1))
     starts = model.label_starts[:-1]
     is_least = model.unary == np.repeat(np.minimum.reduceat(model.unary, starts), model.num_labels)
     candidates = np.where(is_least, ranks_within(model.num_labels), model.max_labels)

@@ -13,13 +13,13 @@ from dualmrf.messages.program import Program
 from dualmrf.model.reduction import Reduction
 from dualmrf.runtime.arrays import Floats, Ints, ranges
 from dualmrf.runtime.rounding import sum_down
-from dualmrf.runtime.run import Limits
+from dualmrf.runtime.run import Limits, Pace
 
 
 class Ascent(Protocol):
     """A method that raises a lower bound. Labellings are flat, and those of the user's model."""
 
-    growth: float  # of the intervals at which it is worth taking stock
+    pace: Pace
 
     def sweep(self, count: int) -> None: ...
 
@@ -56,7 +56,7 @@ class SavedDuals:
 
 
 class NetworkAscent(abc.ABC):
-    growth = 1.5
+    pace = Pace(first=1, growth=1.5)
 
     def __init__(self, reduction: Reduction, limits: Limits, copies: int) -> None:
         self.reduction = reduction

@@ -11,9 +11,9 @@ from dualmrf.messages import grid_kernels
 from dualmrf.messages.grid_kernels import TABLE, Packed, Source, Workspace
 from dualmrf.messages.strips import LANES, Strips
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros, starts_of
+from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
 from dualmrf.runtime.rounding import sum_down
-from dualmrf.runtime.run import Limits
+from dualmrf.runtime.run import Limits, Pace
 from dualmrf.runtime.threads import together
 
 _FEWEST_CELLS = 400  # below this, the general engine is as fast, and works in float64 throughout
@@ -50,7 +50,7 @@ class SavedTilts:
 
 
 class GridAscent:
-    growth = 3.0
+    pace = Pace(first=4, growth=3)
 
     def __init__(self, model: Model, limits: Limits) -> None:
         assert model.lattice is not None
@@ -123,25 +123,16 @@ class GridAscent:
             power, cap, tables = TABLE, 0.0, np.array([cost.T * table_scale, cost * table_scale], dtype)
         directions = len(strips.delays)
         carry: Floats = np.zeros((directions, strips.duration + LANES * strips.lag, count), dtype)
-        ring_starts = starts_of(np.array(strips.delays)) * count * LANES
         return [
             Workspace(
                 power,
                 cap,
                 tables,
                 carry,
-                rings=aligned_zeros(ring_starts[-1], dtype),
-                places=_unshared(np.tile(ring_starts[:-1], (2, 1))),
+                rings=aligned_zeros(sum(strips.delays) * count * LANES, dtype),
                 spare=aligned_zeros((3 * count + 8) * LANES, dtype),
                 limits=aligned_zeros((2, count), np.int64),
                 staged=aligned_zeros((count + directions, LANES), np.float64),
             )
             for _ in range(self._threads)
         ]
-
-
-def _unshared(values: Ints) -> Ints:
-    """A copy that shares no cache line with another thread's."""
-    copy = aligned_zeros(values.shape, np.int64)
-    copy[:] = values
-    return copy

@@ -10,6 +10,7 @@ traffic sets the speed. Any t gives a valid bound: the sum of what normalising t
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.tuple import tuple_setitem
 
 from dualmrf.messages import convolution
 from dualmrf.messages.strips import LANES, Strips, cell_at, keep_in_step, next_ticket, position
@@ -30,6 +31,7 @@ from dualmrf.runtime.simd import (
     where,
 )
 
+Places = tuple[int, ...]  # per direction, where in `rings` this step's message lies
 TABLE = 0  # as a power: the cost is not a distance
 
 
@@ -58,7 +60,6 @@ class Workspace(NamedTuple):
     tables: Floats  # (2, L, L) for messages forward and back, with a row for each label that receives
     carry: Floats  # (k, time, L): the messages that leave a strip, shared by all threads
     rings: Floats  # per direction, (delay, L, LANES)
-    places: Ints  # (2, k): where each ring begins, and this step's place in it
     spare: Floats
     limits: Ints
     staged: Floats  # (L + k, LANES), float64: one vector's unary costs and weights
@@ -84,9 +85,9 @@ def sweep(strips: Strips, packed: Packed, count: int, work: Workspace, counters:
         for done in range(strips.duration):
             keep_in_step(strips, counters, ticket, done)
             strip, time = position(strips, ticket, done, side == 0)
-            _receive(strips, work, done, side)
-            _share(strips, packed.unary[strip, time], packed.tilts[strip, time], work, side, True)
-            _send(strips, packed.weights[strip, time, side], work, done, side)
+            places = _receive(strips, work, done, side)
+            _share(places, packed.unary[strip, time], packed.tilts[strip, time], work, side, True)
+            _send(strips, places, packed.weights[strip, time, side], work, done, side)
         keep_in_step(strips, counters, ticket, strips.duration)
         ticket = next_ticket(counters)
 
@@ -109,10 +110,10 @@ def certify(
             keep_in_step(strips, counters, strip, time)
             term = _stage_unary(strips, source, strip, time, unary)
             _stage_weights(strips, source, strip, time, 0, weights)
-            _receive(strips, work, time, 0)
-            _share(strips, unary, packed.tilts[strip, time], work, 0, False)
+            places = _receive(strips, work, time, 0)
+            _share(places, unary, packed.tilts[strip, time], work, 0, False)
             _copy_labels(unary, packed.unary[strip, time])
-            term += _send(strips, weights, work, time, 0) / source.unary_scale
+            term += _send(strips, places, weights, work, time, 0) / source.unary_scale
             lost += (bound - (bound + term)) + term
             bound += term
         store(sums[strip, 0], 0, bound)
@@ -153,57 +154,60 @@ def choose(
 
 
 @inline
-def _receive(strips: Strips, work: Workspace, done: int, side: int) -> None:
+def _receive(strips: Strips, work: Workspace, done: int, side: int) -> Places:
     """Find this step's messages in the rings, and move those that cross rows to their cell's lane."""
-    num_labels = work.carry.shape[2]
+    num_labels, places, ring = work.carry.shape[2], strips.delays, 0
     for at in range(0, len(work.rings) if done == 0 else 0, LANES):
         store(work.rings, at, splat(0, work.rings, LANES))
     for direction in range(len(strips.delays)):
         delay = strips.delays[direction]
-        at = work.places[0, direction] + (done % delay if delay > 1 else 0) * num_labels * LANES
-        work.places[1, direction] = at
+        at = (ring + (done % delay if delay > 1 else 0)) * num_labels * LANES
+        places, ring = tuple_setitem(places, direction, at), ring + delay
         if strips.crossings[direction]:
             carried = work.carry[direction, done - delay + LANES * strips.lag]
             for label in range(num_labels):
                 sent = load(work.rings, at + label * LANES, LANES)
-                moved = shift(sent, carried[label], -1) if side else shift(sent, carried[label], 1)
+                moved = (
+                    shift(sent, entry(carried, label), -1) if side else shift(sent, entry(carried, label), 1)
+                )
                 store(work.rings, at + label * LANES, moved)
+    return places
 
 
 @inline
-def _share(strips: Strips, unary: Floats, tilts: Floats, work: Workspace, side: int, is_update: bool) -> None:
+def _share(places: Places, unary: Floats, tilts: Floats, work: Workspace, side: int, is_update: bool) -> None:
     """Replace each incoming message by the costs with which its chain goes on.
 
     An update stores the tilts for the pass back. Otherwise `unary` gets the messages added.
     """
-    last = len(strips.delays) - 1
+    last = len(places) - 1
     fraction, ahead = 1 / (last + 1), (-2 if side else 2) * unary.size
     for at in range(0, unary.size, LANES):
         prefetch(unary, at + ahead)
-        incoming = load(work.rings, work.places[1, last] + at, LANES)
+        incoming = load(work.rings, places[last] + at, LANES)
         for direction in range(last):
-            incoming += load(work.rings, work.places[1, direction] + at, LANES)
+            incoming += load(work.rings, places[direction] + at, LANES)
         belief = load(unary, at, LANES) + incoming
         part = remainder = belief * fraction
         for direction in range(last):
-            place, tilt_at = work.places[1, direction] + at, at * last + direction * LANES
+            place, tilt_at = places[direction] + at, at * last + direction * LANES
             prefetch(tilts, tilt_at + ahead * last)
             tilt = splat(load(tilts, tilt_at, LANES), work.rings, LANES)
             if is_update:
                 store(tilts, tilt_at, incoming * fraction - load(work.rings, place, LANES))
             store(work.rings, place, part + tilt)
             remainder -= tilt
-        store(work.rings, work.places[1, last] + at, remainder)
+        store(work.rings, places[last] + at, remainder)
         if not is_update:
             store(unary, at, belief)
 
 
 @inline
-def _send(strips: Strips, weights: Floats, work: Workspace, done: int, side: int) -> Vector:
+def _send(strips: Strips, places: Places, weights: Floats, work: Workspace, done: int, side: int) -> Vector:
     """Turn each chain's costs into its message, and return the sum of what normalising took out."""
     rings, count, taken = work.rings, work.carry.shape[2], splat(0.0, work.rings, LANES)
     for direction in range(len(strips.delays)):
-        at, weight = work.places[1, direction], load(weights, direction * LANES, LANES)
+        at, weight = places[direction], load(weights, direction * LANES, LANES)
         if work.power == TABLE:
             taken += convolution.convolve_table(
                 rings, at, count, weight, work.tables[side], work.spare, LANES
@@ -229,6 +233,8 @@ def _stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: 
     count = source.unary.shape[1]
     for each in range(LANES):
         cell = cell_at(strips, strip, time, each)
+        for label in range(0, count, 8):  # sixteen rows are more than the processor follows by itself
+            prefetch(source.unary, (cell + 2) * count + label)
         for label in range(count):
             staged[label, each] = entry(source.unary, cell * count + label) if cell >= 0 else 0
     low = convolution.lowest_label(staged, 0, count, LANES)

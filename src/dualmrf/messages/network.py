@@ -115,7 +115,7 @@ class Network:
         return split_into_jobs(levels, work, order)
 
     def _place_slots(self) -> Ints:
-        """In a block, the slots in which the variable is first come first, and those where it is last, last."""
+        """In a block, slots go by the variable's place in their factor: first, between, last."""
         variables = self.slots.variables
         order = np.argsort(3 * variables + self.slots.is_last - self.slots.is_first, kind="stable")
         ranks = np.empty(len(order), np.int64)

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -73,6 +73,16 @@ class Limits:
         if self.memory_limit is not None and needed > self.memory_limit:
             limit = format_bytes(self.memory_limit)
             raise TooLargeError(f"{purpose} needs {format_bytes(needed)}, and memory_limit is {limit}")
+
+
+class Pace(NamedTuple):
+    """When a solver takes stock: after `first` iterations, and whenever their number has grown by a factor.
+
+    Taking stock costs as much as a few iterations. Going by their count alone keeps results repeatable.
+    """
+
+    first: int
+    growth: float
 
 
 class _StopError(Exception):
@@ -145,21 +155,17 @@ class Run:
         """Call the callback. True if it asks to stop."""
         return self._callback is not None and self._callback(progress) is True
 
-    def checkpoints(
-        self, advance: Callable[[int], object], growth: float, usual_limit: int
-    ) -> Iterator[None]:
+    def checkpoints(self, advance: Callable[[int], object], pace: Pace, usual_limit: int) -> Iterator[None]:
         """Run iterations through advance(count), and yield whenever the solver should take stock.
 
-        Taking stock costs as much as a few iterations, so the intervals grow by the factor `growth`.
-        They depend on the iteration count alone, which keeps results repeatable. `usual_limit` caps the
-        iterations when the user set no limit of any kind.
+        `usual_limit` caps the iterations when the user set no limit of any kind.
         """
         first, last = self.iteration, self.limits.max_iterations
         if last is None and self.limits.time_limit is None:
             last = first + usual_limit
         iteration_seconds = stock_seconds = 0.0
         while last is None or self.iteration < last:
-            stride = min(max(int((self.iteration - first) * (growth - 1)), 1), _LONGEST_STRIDE)
+            stride = min(max(int((self.iteration - first) * (pace.growth - 1)), pace.first), _LONGEST_STRIDE)
             goal = self.iteration + stride if last is None else min(self.iteration + stride, last)
             while self.iteration < goal:
                 seconds = min(_SLICE_SECONDS, self.seconds_left - stock_seconds)
