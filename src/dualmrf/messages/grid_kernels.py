@@ -33,6 +33,7 @@ from dualmrf.runtime.simd import (
 
 Places = tuple[int, ...]  # per direction, where in `rings` this step's message lies
 TABLE = 0  # as a power: the cost is not a distance
+_PREFETCH_LEAD = 4096  # entries
 
 
 class Source(NamedTuple):
@@ -181,9 +182,12 @@ def _share(places: Places, unary: Floats, tilts: Floats, work: Workspace, side: 
     An update stores the tilts for the pass back. Otherwise `unary` gets the messages added.
     """
     last = len(places) - 1
-    fraction, ahead = 1 / (last + 1), (-2 if side else 2) * unary.size
+    fraction, lead = 1 / (last + 1), unary.size + _PREFETCH_LEAD
     for at in range(0, unary.size, LANES):
-        prefetch(unary, at + ahead)
+        coming = (
+            -lead - at if side else lead + at
+        )  # in the walk's own order, which the processor then follows
+        prefetch(unary, coming)
         incoming = load(work.rings, places[last] + at, LANES)
         for direction in range(last):
             incoming += load(work.rings, places[direction] + at, LANES)
@@ -191,7 +195,7 @@ def _share(places: Places, unary: Floats, tilts: Floats, work: Workspace, side: 
         part = remainder = belief * fraction
         for direction in range(last):
             place, tilt_at = places[direction] + at, at * last + direction * LANES
-            prefetch(tilts, tilt_at + ahead * last)
+            prefetch(tilts, coming * last + direction * LANES)
             tilt = splat(load(tilts, tilt_at, LANES), work.rings, LANES)
             if is_update:
                 store(tilts, tilt_at, incoming * fraction - load(work.rings, place, LANES))
@@ -235,8 +239,10 @@ def _stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: 
         cell = cell_at(strips, strip, time, each)
         for label in range(0, count, 8):  # sixteen rows are more than the processor follows by itself
             prefetch(source.unary, (cell + 2) * count + label)
-        for label in range(count):
-            staged[label, each] = entry(source.unary, cell * count + label) if cell >= 0 else 0
+        for label in range(count if cell >= 0 else 0):
+            store(staged, label * LANES + each, load(source.unary, cell * count + label, 1))
+        for label in range(count if cell < 0 else 0):
+            staged[label, each] = 0
     low = convolution.lowest_label(staged, 0, count, LANES)
     for at in range(0, count * LANES, LANES):
         store(staged, at, (load(staged, at, LANES) - low) * source.unary_scale)
