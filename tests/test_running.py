@@ -36,7 +36,7 @@ def test_a_time_limit_ends_a_run_that_nothing_else_would():
 
 
 @LAYOUTS
-@pytest.mark.parametrize("stop", [lambda: True, lambda: signal.raise_signal(signal.SIGINT)])
+@pytest.mark.parametrize("stop", [lambda: True, lambda: np.True_, lambda: signal.raise_signal(signal.SIGINT)])
 def test_a_callback_or_ctrl_c_returns_the_best_so_far(layout, stop):
     model = layout(spin_glass(24))
     result = dm.minimize(model, "trws", tol=0, callback=lambda now: now.iteration >= 4 and stop())

@@ -72,6 +72,7 @@ def test_trailing_numbers_give_a_warning(tmp_path):
         (SMALL.replace("2 0 1", "2 0 2"), "factor 0 names variable 2"),
         ("MARKOV 2 1000000 1000000 1 2 0 1 1000000000000 1", "factor 0"),
         ("MARKOV 1000000000000 2", "claims 1e"),
+        ("MARKOV 1 2 1 1 0 2 1e-400 0e-500", "1e-400 is too small"),
         ("", "MARKOV"),
     ],
 )

@@ -1,12 +1,13 @@
 """`dualmrf map`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from dualmrf.cli import options
-from dualmrf.cli.display import live_progress, print_fields, print_json
+from dualmrf.cli.display import live_progress, print_fields, print_json, say
 from dualmrf.formats.models import read
 from dualmrf.formats.uai import write_solution
 from dualmrf.inference.minimize import METHODS, check_method, minimize
@@ -47,7 +48,9 @@ def map_command(
             callback=show,
         )
     print_result(result, as_json)
-    if output:
+    if output and result.energy == math.inf:
+        say(f"warning: {output} was not written, because no feasible labelling was found")
+    elif output:
         write_solution(result.labels, output)
     if plot:
         history.save_history(result, plot)

@@ -10,6 +10,8 @@ LARGEST_COST = 1e300  # leaves room for sums, which must never overflow
 
 def as_numbers(values: ArrayLike, name: str) -> Array:
     """An array of real numbers, which may share memory with the input."""
+    if isinstance(values, type):
+        raise TypeError(f"{name} is the class {values.__name__}; did you mean {values.__name__}()?")
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -22,6 +24,8 @@ def as_numbers(values: ArrayLike, name: str) -> Array:
 def as_integers(values: ArrayLike, name: str) -> Ints:
     """An int64 copy. Whole floats are accepted, since text loaders give them."""
     array = as_numbers(values, name)
+    if array.dtype.kind == "b":
+        raise TypeError(f"{name} must hold numbers, not booleans; np.flatnonzero turns a mask into numbers")
     if array.dtype.kind == "f":
         fractional = ~(np.abs(array) < 2**53) | (array != np.floor(array))
         if fractional.any():

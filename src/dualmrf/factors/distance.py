@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmrf.factors.base import Cost, FactorGroup
 from dualmrf.factors.table import Tables, check_products, weighted_tables
-from dualmrf.runtime.arrays import Floats, Ints, distinct_rows, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, distinct_rows, starts_of
 from dualmrf.runtime.run import check_number
 
 
@@ -22,6 +22,9 @@ class Distances(Tables):
 
     powers: Floats  # (m,)
     caps: Floats  # (m,), finite
+
+    def is_shared(self) -> Bools:
+        return np.ones(len(self), bool)  # a table of its own would lose the O(L) messages
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from dualmrf.runtime.files import PathLike
 from dualmrf.runtime.jit import kernel
 
 _HEADER = re.compile(r"\s*(MARKOV|BAYES)\b", re.IGNORECASE)
+_TINY_EXPONENT = re.compile(r"-0*[1-9]\d\d+")
 _LARGEST_PLAIN_COST = 708.0  # past this, exp(-cost) is no longer a full-precision float
 
 
@@ -29,10 +30,23 @@ def read_uai(path: PathLike) -> Model:
     if header is None:
         raise FormatError(path, f"a UAI model begins with MARKOV or BAYES, not with {text.lstrip()[:20]!r}")
     numbers = parse_numbers("\n" * header[0].count("\n") + text[header.end() :], path)
+    is_log = format_suffix(path) == ".lg"
     try:
-        return _build_model(numbers, is_log=format_suffix(path) == ".lg", path=path)
+        if not is_log:
+            _refuse_underflow(text)
+        return _build_model(numbers, is_log, path)
     except ValueError as error:
         raise FormatError(path, str(error)) from None
+
+
+def _refuse_underflow(text: str) -> None:
+    """A potential that reads as 0 would forbid what the file allows."""
+    for exponent in _TINY_EXPONENT.finditer(text):
+        mantissa = text[max(exponent.start() - 400, 0) : exponent.start()].split()[-1]
+        if mantissa[-1] in "eE" and float(mantissa[:-1]) != 0 and float(mantissa + exponent[0]) == 0:
+            raise ValueError(
+                f"the potential {mantissa}{exponent[0]} is too small for a float; use a .LG file"
+            )
 
 
 def _build_model(numbers: Floats, is_log: bool, path: PathLike) -> Model:

@@ -14,6 +14,7 @@ from dualmrf.model.reduction import Reduction, reduce_model
 from dualmrf.runtime.run import Limits, Status
 
 _USUAL_ITERATIONS = 10_000
+_REDUCTION_BYTES_PER_SLOT = 150
 
 
 def trws(search: Search) -> None:
@@ -53,7 +54,9 @@ def ascend(search: Search, engine: Ascent) -> None:
 
 def reduce_or_finish(search: Search) -> Reduction:
     """The model's reduction. Ends the run if that alone gives the answer."""
-    reduction = reduce_model(search.model)
+    model = search.model
+    search.limits.require_memory(_REDUCTION_BYTES_PER_SLOT * model.num_slots, "listing the factors")
+    reduction = reduce_model(model)
     if reduction is None:
         search.raise_bound(math.inf)
         search.run.stop(Status.INFEASIBLE)
@@ -61,6 +64,7 @@ def reduce_or_finish(search: Search) -> Reduction:
         search.offer(reduction.expand(np.zeros(0, np.int64)))
         search.raise_bound(search.energy)
         search.run.stop(Status.OPTIMAL)
+    search.run.check_time()
     return reduction
 
 

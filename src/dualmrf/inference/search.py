@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmrf.model.model import Model
 from dualmrf.model.quantum import cost_quantum
-from dualmrf.runtime.arrays import Ints, ranks_within
+from dualmrf.runtime.arrays import Ints, ranks_within, typical_size
 from dualmrf.runtime.run import History, Limits, Run, Status
 
 _USUAL_PROGRESS = 1e-6  # per iteration, relative to the energy
@@ -96,8 +96,12 @@ class Search:
         if self.gap == math.inf:
             return None
         # Bounds are rounded down, so only the energy's own terms count, and no huge cost elsewhere.
-        round_off = (128 + 2 * math.sqrt(self.model.num_variables)) * 2.0**-52 * self._best[2]
-        if self.gap <= round_off:
+        unit = 2.0**-52 * self._best[2]
+        round_off = (128 + 2 * math.sqrt(self.model.num_variables)) * unit
+        # Even beside a huge term, a gap that ordinary costs can explain is not taken for round-off.
+        if self.gap <= 2 * unit or (
+            self.gap <= round_off and self.gap < 1e-3 * typical_size(self.model.unary)
+        ):
             return Status.OPTIMAL
         if self._quantum is None:
             self._quantum = cost_quantum(self.model, least=round_off)
@@ -107,6 +111,7 @@ class Search:
         """Add to the history and call back. Stops the run on a proof, a small gap or a stall."""
         progress = self._progress()
         self.run.record(progress)
+        progress.labels.flags.writeable = False  # it may be a view of the best labelling
         is_asked_to_stop = self.run.notify(progress)
         if proof := self.proof():
             self.run.stop(proof)

@@ -60,7 +60,7 @@ class NetworkAscent(abc.ABC):
 
     def __init__(self, reduction: Reduction, limits: Limits, copies: int) -> None:
         self.reduction = reduction
-        self.network = Network(reduction.model, limits)
+        self.network = Network(reduction.model, limits, copies)
         self.duals = self.network.new_duals(copies)
         count = reduction.model.num_variables
         self._label_places = np.arange(self.network.size - count, self.network.size)
@@ -118,8 +118,9 @@ class NetworkAscent(abc.ABC):
             matches = order[np.searchsorted(old_keys, keys, sorter=order).clip(max=len(order) - 1)]
             is_found = old_keys[matches] == keys
             old_places, places = old_places[matches[is_found]], places[is_found]
-        # A label that was impossible may be possible now.
-        self.duals[places] = np.nan_to_num(state.duals[old_places], nan=0, posinf=0, neginf=0)
+        # Labels that were impossible may be possible now, and costs that were huge may be gone.
+        values = state.duals[old_places]
+        self.duals[places] = np.where(np.abs(values) <= 100 * self.reduction.model.largest_cost(), values, 0)
 
     def _slot_keys(self) -> Ints:
         """A hash of each slot's variable and scope, so that a changed model still finds its duals.

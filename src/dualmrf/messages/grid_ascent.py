@@ -10,8 +10,9 @@ from dualmrf.factors.distance import Distance
 from dualmrf.messages import grid_kernels
 from dualmrf.messages.grid_kernels import TABLE, Packed, Source, Workspace
 from dualmrf.messages.strips import LANES, Strips
+from dualmrf.model.lattice import Lattice
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
+from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros, largest_size, typical_size
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, Pace
 from dualmrf.runtime.threads import together
@@ -34,12 +35,21 @@ def suits_strips(model: Model) -> bool:
         and cost.reached_cap(lattice.num_labels) > _WIDEST_PARABOLA**2
     ):
         return False
+    if not _fits_float32(lattice, model.unary):
+        return False
     strips = Strips.of(lattice)
     used = model.num_variables / (strips.number * strips.duration * LANES)
     if model.unary.max() == np.inf:
         is_allowed = model.unary.reshape(-1, lattice.num_labels) < np.inf
         used *= is_allowed.mean() * is_allowed.any(axis=1).all()
     return bool(used >= _LEAST_USED and model.constant < np.inf)
+
+
+def _fits_float32(lattice: Lattice, unary: Floats) -> bool:
+    """Whether one scale can hold both the largest edge cost and the typical costs."""
+    values, largest = lattice.lookup()[0], lattice.largest_cost()
+    typical = min(typical_size(values) * typical_size(lattice.weights), typical_size(unary))
+    return 2.0**-60 < largest_size(values) < 2.0**60 and 2.0**-700 < largest < 2.0**60 * typical
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,12 +91,12 @@ class GridAscent:
 
     @property
     def state(self) -> SavedTilts:
-        return SavedTilts(self._strips, self._packed.tilts, self._source.unary_scale)
+        return SavedTilts(self._strips, self._packed.tilts, self._source.scale)
 
     def resume(self, state: object) -> None:
         tilts = self._packed.tilts
         if isinstance(state, SavedTilts) and (state.strips, state.tilts.shape) == (self._strips, tilts.shape):
-            ratio = self._source.unary_scale / state.scale
+            ratio = self._source.scale / state.scale
             if 2.0**-30 < ratio < 2.0**30:  # otherwise the costs have changed beyond recognition
                 np.multiply(state.tilts, ratio, out=tilts)
 
@@ -105,13 +115,9 @@ class GridAscent:
         """Scale so that the largest edge cost is near 2³⁰, which leaves float32 room on both sides."""
         lattice = self._lattice
         weights = lattice.weights.reshape(len(lattice.offsets), -1)
-        largest_cost = float(np.abs(lattice.lookup()[0]).max())
-        largest = largest_cost * max(weights.max(), -weights.min())
-        unary_scale = math.ldexp(1, min(30 - math.frexp(largest)[1], 900)) if largest else 1.0
-        is_scaled_table = not isinstance(lattice.cost, Distance)
-        table_scale = math.ldexp(1, min(-math.frexp(largest_cost)[1], 900)) if is_scaled_table else 1.0
+        scale = math.ldexp(1, 30 - math.frexp(lattice.largest_cost())[1])
         unary = self._model.arrange(self._model.unary.reshape(-1, lattice.num_labels), 0)
-        return Source(unary.reshape(-1, lattice.num_labels), weights, unary_scale, unary_scale / table_scale)
+        return Source(unary.reshape(-1, lattice.num_labels), weights, scale)
 
     def _workspaces(self, dtype: type) -> list[Workspace]:
         tables: Floats
@@ -119,8 +125,7 @@ class GridAscent:
         if isinstance(cost, Distance):
             power, cap, tables = cost.power, cost.reached_cap(count), np.zeros((2, 0, 0), dtype)
         else:
-            table_scale = self._source.unary_scale / self._source.weight_scale
-            power, cap, tables = TABLE, 0.0, np.array([cost.T * table_scale, cost * table_scale], dtype)
+            power, cap, tables = TABLE, 0.0, np.array([cost.T, cost], dtype)
         directions = len(strips.delays)
         carry: Floats = np.zeros((directions, strips.duration + LANES * strips.lag, count), dtype)
         return [

@@ -37,12 +37,11 @@ _PREFETCH_LEAD = 4096  # entries
 
 
 class Source(NamedTuple):
-    """The user's costs, and the powers of two that bring them into float32's range."""
+    """The user's costs, and the power of two that brings them into float32's range."""
 
     unary: Floats  # (cells, L)
     weights: Floats  # (k, cells)
-    unary_scale: float
-    weight_scale: float
+    scale: float
 
 
 class Packed(NamedTuple):
@@ -114,7 +113,7 @@ def certify(
             places = _receive(strips, work, time, 0)
             _share(places, unary, packed.tilts[strip, time], work, 0, False)
             _copy_labels(unary, packed.unary[strip, time])
-            term += _send(strips, places, weights, work, time, 0) / source.unary_scale
+            term += _send(strips, places, weights, work, time, 0) / source.scale
             lost += (bound - (bound + term)) + term
             bound += term
         store(sums[strip, 0], 0, bound)
@@ -245,7 +244,7 @@ def _stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: 
             staged[label, each] = 0
     low = convolution.lowest_label(staged, 0, count, LANES)
     for at in range(0, count * LANES, LANES):
-        store(staged, at, (load(staged, at, LANES) - low) * source.unary_scale)
+        store(staged, at, (load(staged, at, LANES) - low) * source.scale)
     return low
 
 
@@ -264,7 +263,7 @@ def _stage_weights(strips: Strips, source: Source, strip: int, time: int, side: 
         for direction in range(len(strips.offsets)):
             start = cell - side * strips.offsets[direction]
             is_edge = cell >= 0 and start >= 0
-            staged[direction, each] = source.weights[direction, start] * source.weight_scale if is_edge else 0
+            staged[direction, each] = source.weights[direction, start] * source.scale if is_edge else 0
 
 
 @inline

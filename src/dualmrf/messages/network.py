@@ -17,7 +17,7 @@ from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, join, ranges, ranks_within, starts_of
 from dualmrf.runtime.run import Limits, TooLargeError
 
-_BYTES_PER_SLOT = 250  # of schedules, while they are built
+_BYTES_PER_SLOT = 400  # of schedules while they are built, for each copy of the layout
 
 
 class Slots(NamedTuple):
@@ -31,7 +31,8 @@ class Slots(NamedTuple):
 
 
 class Network:
-    def __init__(self, model: Model, limits: Limits) -> None:
+    def __init__(self, model: Model, limits: Limits, copies: int) -> None:
+        """`copies` is the number of arrays with this layout that the method needs, apart from decoding."""
         self.model = model
         self.groups = model.groups()
         self.slots = self._list_slots()
@@ -40,7 +41,7 @@ class Network:
         self.size = int(self.strides @ (self.degrees + 1)) + 2 * model.num_variables
         if 3 * self.size >= 2**32:
             raise TooLargeError(f"message passing needs {self.size:.3g} dual variables; the limit is 1.4e9")
-        needed = 16 * self.size + _BYTES_PER_SLOT * len(self.slots.variables)
+        needed = 8 * (copies + 1) * self.size + copies * _BYTES_PER_SLOT * len(self.slots.variables)
         limits.require_memory(needed, "message passing")
 
         self.jobs = self._place_variables()

@@ -167,7 +167,7 @@ def _padded_weights(
 def _per_direction(
     weights: float | Sequence[ArrayLike] | Array, count: int, unary_shape: tuple[int, ...]
 ) -> list[ArrayLike]:
-    if not isinstance(weights, tuple | list):
+    if not isinstance(weights, tuple | list) or (count == 1 and len(weights) != 1):
         values = as_numbers(weights, "weights")  # type: ignore[arg-type]
         if values.ndim == 0 or (count == 1 and values.ndim == 1 and len(values) != 1):
             return [values] * count

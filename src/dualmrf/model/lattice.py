@@ -9,7 +9,7 @@ import numpy as np
 from dualmrf.factors.base import FactorGroup
 from dualmrf.factors.distance import Distance
 from dualmrf.factors.table import weighted_tables
-from dualmrf.runtime.arrays import Array, Floats, Ints
+from dualmrf.runtime.arrays import Array, Floats, Ints, largest_size
 from dualmrf.runtime.jit import kernel
 
 Offset = tuple[int, ...]
@@ -60,6 +60,9 @@ class Lattice:
         if isinstance(self.cost, Distance):
             return self.cost.profile(count, count), count - 1, 1, -1
         return self.cost.ravel(), 0, count, 1
+
+    def largest_cost(self) -> float:
+        return largest_size(self.lookup()[0]) * largest_size(self.weights)
 
     def edges(self, ids: Ints) -> tuple[Ints, Floats]:
         """The edges, (m, 2), and their weights, direction by direction. ids numbers the cells."""

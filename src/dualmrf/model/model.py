@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.base import Cost, FactorGroup
-from dualmrf.factors.checks import as_costs, as_integers
+from dualmrf.factors.checks import as_costs, as_integers, as_numbers
 from dualmrf.factors.table import weighted_tables
 from dualmrf.model.lattice import Lattice
-from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, ranges, starts_of
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, largest_size, ranges, starts_of
 from dualmrf.runtime.run import TooLargeError
 
 MOST_LABELS = 2**32  # over all variables
@@ -72,6 +72,13 @@ class Model:
     @property
     def max_labels(self) -> int:
         return int(self.num_labels.max(initial=1))
+
+    @property
+    def num_slots(self) -> int:
+        """The sum of the factors' orders."""
+        return sum(g.scopes.size for g in self.added_groups) + (
+            2 * self.lattice.num_edges if self.lattice else 0
+        )
 
     @property
     def label_starts(self) -> Ints:
@@ -150,7 +157,7 @@ class Model:
         if not isinstance(evidence, Mapping):
             raise TypeError(f"evidence must be a dict of variable: label, not {type(evidence).__name__}")
         variables = as_integers(list(evidence), "evidence")
-        labels = as_integers(list(evidence.values()), "evidence")
+        labels = as_integers(as_numbers(list(evidence.values()), "evidence") * 1, "evidence")
         if variables.ndim != 1 or labels.ndim != 1:
             raise ValueError("evidence must map variable numbers to labels; see variable_ids for a grid's")
         self._check_scopes(variables[:, None], "evidence on variable")
@@ -175,9 +182,14 @@ class Model:
         sums += [(float(each.sum()), float(np.abs(each).sum())) for each in terms]
         return math.fsum(energy for energy, _ in sums), sum(size for _, size in sums)
 
+    def largest_cost(self) -> float:
+        """At least the size of any finite unary or factor cost."""
+        scales = [largest_size(group.data) * largest_size(group.weights) for group in self.added_groups]
+        return max(largest_size(self.unary), self.lattice.largest_cost() if self.lattice else 0, *scales)
+
     def flatten(self, labels: ArrayLike) -> Ints:
         """A checked labelling with one entry per variable."""
-        flat = as_integers(labels, "labels")
+        flat = as_integers(as_numbers(labels, "labels") * 1, "labels")  # a mask is a binary labelling
         if flat.shape == self.shape:
             flat = flat.ravel() if self.mask is None else flat[self.mask]
         if flat.shape != self.num_labels.shape:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.arrays import Floats, largest_size
 from dualmrf.runtime.jit import inline, kernel
 
 
@@ -18,7 +18,7 @@ def cost_quantum(model: Model, least: float) -> float:
     for values, weights in _weighted_costs(model):
         if quantum < 0:
             break
-        value_step = _common_step(values, 0.0, least / float(max(weights.max(), -weights.min())))
+        value_step = _common_step(values, 0.0, least / largest_size(weights))
         weight_step = _common_step(weights, 0.0, least / value_step) if value_step > 0 else 0.0
         if value_step < 0 or weight_step < 0 or not _is_exact_product(value_step, weight_step):
             return 0.0

@@ -1,12 +1,15 @@
 """How a solver's energy and bound closed in on each other."""
 
+from pathlib import Path
+
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from dualmrf.inference.search import Result
 from dualmrf.runtime.files import PathLike, check_destination, replacing
+
+_SUFFIXES = ".png", ".svg", ".pdf", ".jpg", ".jpeg"
 
 
 def plot_history(result: Result, axes: Axes) -> None:
@@ -23,9 +26,8 @@ def plot_history(result: Result, axes: Axes) -> None:
 
 def check_picture_path(path: PathLike) -> None:
     check_destination(path)
-    suffixes = FigureCanvasBase.get_supported_filetypes()
-    if str(path).lower().rpartition(".")[2] not in suffixes:
-        raise ValueError(f"cannot draw {path}: the name must end in one of .{', .'.join(suffixes)}")
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"cannot draw {path}: the name must end in one of {', '.join(_SUFFIXES)}")
 
 
 def save_history(result: Result, path: PathLike) -> None:

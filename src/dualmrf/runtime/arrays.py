@@ -60,6 +60,19 @@ def join(arrays: list[Array], dtype: type = np.int64) -> Array:
     return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype, casting="unsafe")
 
 
+def typical_size(values: Floats) -> float:
+    """The median size of the finite values that are not zero, from a sample. inf if it holds none."""
+    sizes = np.abs(values.ravel()[:: values.size // 500 | 1])
+    sizes = np.sort(sizes[(sizes > 0) & (sizes < np.inf)])
+    return float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else np.inf
+
+
+def largest_size(values: Floats) -> float:
+    """The largest size of a finite value."""
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    return max(-low, high if high < np.inf else float(values.max(where=values < np.inf, initial=0)))
+
+
 def first_index(mask: Bools) -> tuple[int, ...]:
     """The index of the first true entry, for error messages."""
     return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))

@@ -4,14 +4,13 @@ Kernels are compiled on first use, release the GIL, divide by zero as NumPy does
 They cannot allocate: callers pass the workspace, and in return no array is ever reference-counted.
 """
 
-import logging
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba import types
-from numba.core import cgutils, event
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dualmrf.runtime.cache import KernelCache
@@ -20,6 +19,9 @@ from dualmrf.runtime.compiler import KernelCompiler, PartCompiler
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+# In a kernel, int() leaves an unsigned integer unsigned, and each integer type compiles its own copy of a part.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Function) -> Function:
@@ -70,32 +72,3 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
         return result
 
     return types.float64(types.int64, arguments), emit
-
-
-class _CompileClock(event.Listener):  # type: ignore[misc]
-    """Adds up the time spent compiling, which time limits do not count, and logs each kernel's name."""
-
-    seconds = 0.0
-    _depth = 0
-    _began = 0.0
-
-    def on_start(self, started: Any) -> None:
-        self._depth += 1
-        if self._depth == 1:
-            self._began = time.perf_counter()
-            if isinstance(getattr(started.data["dispatcher"], "_cache", None), KernelCache):
-                logging.getLogger("dualmrf.compile").info("compiling %s", started.data["dispatcher"].__name__)
-
-    def on_end(self, ended: Any) -> None:
-        self._depth -= 1
-        if self._depth == 0:
-            self.seconds += time.perf_counter() - self._began
-
-
-_compile_clock = _CompileClock()
-event.register("numba:compile", _compile_clock)
-
-
-def clock() -> float:
-    """Seconds on a clock that stands still while kernels compile."""
-    return time.perf_counter() - _compile_clock.seconds

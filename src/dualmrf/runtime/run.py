@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from dualmrf.runtime.arrays import Array
-from dualmrf.runtime.jit import clock
+from dualmrf.runtime.clock import clock
 from dualmrf.runtime.threads import available_cores
 
 History = dict[str, Array]
@@ -153,7 +153,8 @@ class Run:
 
     def notify(self, progress: Any) -> bool:
         """Call the callback. True if it asks to stop."""
-        return self._callback is not None and self._callback(progress) is True
+        answer = self._callback and self._callback(progress)
+        return isinstance(answer, bool | np.bool_) and bool(answer)
 
     def checkpoints(self, advance: Callable[[int], object], pace: Pace, usual_limit: int) -> Iterator[None]:
         """Run iterations through advance(count), and yield whenever the solver should take stock.
