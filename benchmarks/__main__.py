@@ -2,13 +2,19 @@
 
 import sys
 
-from benchmarks import message_passing
+from benchmarks import cuts, message_passing
 from benchmarks.common import DATA
 
 TABLES = {
     "grids": message_passing.grids,
     "passes": message_passing.passes,
     "footprint": message_passing.footprint,
+    "photographs": cuts.photographs,
+    "volume": cuts.volume,
+    "graphs": cuts.graphs,
+    "expansion": cuts.expansion,
+    "cardinality": cuts.cardinality,
+    "boxes": cuts.boxes,
 }
 
 if not DATA.is_dir():

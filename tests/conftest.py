@@ -1,8 +1,11 @@
 import csv
 import os
+import sys
 from pathlib import Path
 
 import pytest
+
+from dualmrf.cli import main
 
 
 class Data:
@@ -25,3 +28,18 @@ def data():
     if not folder.is_dir():
         pytest.skip("needs the benchmark data: set DUALMRF_DATA")
     return Data(folder)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the command line in an empty folder with one small model, and gives (code, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.uai").write_text("MARKOV 2 2 2 1 2 0 1 4 0 3 2 2")
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dualmrf", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command

@@ -69,7 +69,9 @@ def random_model(seed, most_labels=None, most_order=4):
         order = min(rng.choice([0, 2, 2, 2, 2, 2, 3, 4]), count, most_order)
         scope = rng.choice(count, order, replace=False).tolist()
         shape = [case.sizes[variable] for variable in scope]
-        if order == 2 and rng.random() < 0.4:
+        if rng.random() < 0.1:
+            add_counting_factor(case, rng, style, forbidden)
+        elif order == 2 and rng.random() < 0.4:
             cost, power, cap = DISTANCES[rng.integers(len(DISTANCES))]
             weight = float(random_costs(rng, style, (), forbidden / 4))
             case.add(
@@ -78,6 +80,45 @@ def random_model(seed, most_labels=None, most_order=4):
         else:
             weight = 1.0 if forbidden else rng.choice([1, 1, 0.5, -2, 0])
             case.add(scope, random_costs(rng, style, shape, forbidden * bool(order)), weight=weight)
+    return case
+
+
+def add_counting_factor(case, rng, style, forbidden, kinds=4):
+    """Cardinality, AtMostOne, ExactlyOne or PnPotts, on some of the variables."""
+    scope = rng.permutation(len(case.sizes))[: rng.integers(1, len(case.sizes) + 1)].tolist()
+    labels, kind = np.indices([case.sizes[variable] for variable in scope]), rng.integers(kinds)
+    label = int(rng.integers(labels.max() + 1))
+    counts = (labels == label).sum(axis=0)
+    if kind == 0:
+        costs = random_costs(rng, style, len(scope) + 1, forbidden)
+        costs = np.cumsum(np.sort(costs)) if rng.random() < 0.5 else costs
+        case.add(scope, costs[counts], dm.Cardinality(costs, label))
+    elif kind == 3:
+        outside = len(scope) - np.max(
+            [(labels == each).sum(axis=0) for each in range(labels.max() + 1)], axis=0
+        )
+        truncation, weight = rng.choice([1, 2, 2.5]), abs(float(random_costs(rng, style, (), forbidden)))
+        case.add(scope, np.minimum(outside / truncation, 1), dm.PnPotts(truncation), weight)
+    else:
+        is_allowed = counts <= 1 if kind == 1 else counts == 1
+        case.add(
+            scope, np.where(is_allowed, 0, np.inf), (dm.AtMostOne if kind == 1 else dm.ExactlyOne)(label)
+        )
+
+
+def random_cut_model(seed, is_counted=None):
+    """Binary, with submodular edges, and perhaps one cardinality factor."""
+    rng = np.random.default_rng([seed, 1])
+    style, forbidden = STYLES[seed % len(STYLES)], rng.choice([0, 0, 0.3])
+    case = Enumerated([2] * rng.integers(2, 11))
+    for variable in range(len(case.sizes)):
+        case.add([variable], random_costs(rng, style, 2, forbidden / 2))
+    for _ in range(rng.integers(1, 25)):
+        table = np.abs(random_costs(rng, style, (2, 2), forbidden))
+        np.fill_diagonal(table, 0)
+        case.add(rng.choice(len(case.sizes), 2, replace=False).tolist(), table)
+    if rng.random() < 0.6 if is_counted is None else is_counted:
+        add_counting_factor(case, rng, style, forbidden, kinds=1)
     return case
 
 

@@ -1,24 +1,7 @@
 import json
-import sys
 
 import numpy as np
 import pytest
-
-from dualmrf.cli import main
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "a.uai").write_text("MARKOV 2 2 2 1 2 0 1 4 0 3 2 2")
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["dualmrf", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
 
 
 def test_map_prints_and_writes(run, tmp_path):

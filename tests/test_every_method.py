@@ -1,8 +1,10 @@
 """The laws that every method of `minimize` obeys, checked against enumeration."""
 
+import contextlib
+
 import numpy as np
 import pytest
-from reference import Enumerated, random_costs, random_model
+from reference import Enumerated, random_costs, random_cut_model, random_model
 
 import dualmrf as dm
 from dualmrf.inference.minimize import METHODS
@@ -36,11 +38,12 @@ def check_promises(case, result):
 def test_promises_hold_on_random_models(method):
     statuses = []
     for seed in range(280):
-        case = random_model(seed)
-        for iterations in 1, 60:
-            result = dm.minimize(case.model, method, max_iterations=iterations)
-            check_promises(case, result)
-        statuses.append(result.status)
+        for case in random_model(seed), random_cut_model(seed):
+            with contextlib.suppress(dm.UnsupportedModelError):
+                for iterations in 1, 60:
+                    result = dm.minimize(case.model, method, max_iterations=iterations)
+                    check_promises(case, result)
+                statuses.append(result.status)
     assert statuses.count("optimal") > 70
     assert "infeasible" in statuses
 
@@ -48,11 +51,12 @@ def test_promises_hold_on_random_models(method):
 @pytest.mark.parametrize("method", METHODS)
 def test_promises_hold_after_a_start_from_another_model(method):
     for seed in range(70):
-        case, rng = random_model(seed), np.random.default_rng(seed)
+        case, rng = (random_model if seed % 2 else random_cut_model)(seed), np.random.default_rng(seed)
         other = case.model.condition({0: 0})
         other.add_unary([len(case.sizes) - 1], random_costs(rng, "real", case.sizes[-1], 0.3))
-        start = dm.minimize(other, method, max_iterations=5)
-        check_promises(case, dm.minimize(case.model, method, start=start, max_iterations=3))
+        with contextlib.suppress(dm.UnsupportedModelError):
+            start = dm.minimize(other, method, max_iterations=5)
+            check_promises(case, dm.minimize(case.model, method, start=start, max_iterations=3))
 
 
 @pytest.mark.parametrize("engine", [Sequential, Mplp, MplpPlusPlus, Diffusion])
@@ -90,12 +94,16 @@ def test_chains_are_solved(method, labels):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_scaling_changes_neither_labels_nor_status(method):
+    needs_cut = method in ("graph-cut", "subgradient")
+
     def solve(seed, scale):
         rng = np.random.default_rng(seed)
         model = dm.Model([2] * 9)
         model.add_unary(range(9), scale * random_costs(rng, ["real", "integer"][seed % 2], (9, 2)))
         edges = np.argwhere(np.triu(rng.random((9, 9)) < 0.5, 1))
-        model.add_pairwise(edges, dm.Potts(), scale * rng.integers(-2, 3, len(edges)))
+        model.add_pairwise(edges, dm.Potts(), scale * rng.integers(0 if needs_cut else -2, 3, len(edges)))
+        if method == "subgradient":
+            model.add_factor(range(9), dm.Cardinality(scale * rng.integers(0, 5, 10)))
         result = dm.minimize(model, method)
         return result.labels.tolist(), result.status
 

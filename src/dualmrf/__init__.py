@@ -1,10 +1,13 @@
 """Discrete Markov random fields, with a bound on how wrong each answer can be."""
 
+from dualmrf.factors.cardinality import AtMostOne, Cardinality, ExactlyOne
 from dualmrf.factors.distance import Potts, TruncatedLinear, TruncatedQuadratic
+from dualmrf.factors.pn_potts import PnPotts
 from dualmrf.formats.models import read, write
 from dualmrf.formats.streams import FormatError
+from dualmrf.imaging.segment import segment
 from dualmrf.inference.minimize import minimize
-from dualmrf.inference.search import Progress, Result
+from dualmrf.inference.search import Progress, Relaxed, Result, UnsupportedModelError
 from dualmrf.model.grid import costs_from_probabilities, grid, grid_offsets
 from dualmrf.model.model import Model
 from dualmrf.runtime.run import Status, TooLargeError
@@ -12,19 +15,26 @@ from dualmrf.runtime.run import Status, TooLargeError
 __version__ = "0.1.0"
 
 __all__ = [
+    "AtMostOne",
+    "Cardinality",
+    "ExactlyOne",
     "FormatError",
     "Model",
+    "PnPotts",
     "Potts",
     "Progress",
+    "Relaxed",
     "Result",
     "Status",
     "TooLargeError",
     "TruncatedLinear",
     "TruncatedQuadratic",
+    "UnsupportedModelError",
     "costs_from_probabilities",
     "grid",
     "grid_offsets",
     "minimize",
     "read",
+    "segment",
     "write",
 ]

@@ -8,9 +8,11 @@ import typer
 import dualmrf
 from dualmrf.cli.display import say
 from dualmrf.cli.map import map_command
+from dualmrf.cli.segment import segment_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("map")(map_command)
+app.command("segment")(segment_command)
 
 
 def _print_version(is_asked: bool) -> None:

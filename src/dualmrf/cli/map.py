@@ -47,7 +47,7 @@ def map_command(
             threads=threads,
             callback=show,
         )
-    print_result(result, as_json)
+    print_result(result, as_json, **({"labels": result.labels} if as_json else {}))
     if output and result.energy == math.inf:
         say(f"warning: {output} was not written, because no feasible labelling was found")
     elif output:
@@ -56,9 +56,9 @@ def map_command(
         history.save_history(result, plot)
 
 
-def print_result(result: Result, as_json: bool) -> None:
-    fields = {name: getattr(result, name) for name in _CERTIFICATE}
+def print_result(result: Result, as_json: bool, **more: object) -> None:
+    fields = {name: getattr(result, name) for name in _CERTIFICATE} | more
     if as_json:
-        print_json({**fields, "labels": result.labels, "history": result.history})
+        print_json({**fields, "history": result.history})
     else:
         print_fields(fields)

@@ -2,12 +2,52 @@
 
 import abc
 import dataclasses
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from dualmrf.runtime.arrays import Bools, Floats, Ints, starts_of
+from dualmrf.runtime.run import TooLargeError
+
+_LARGEST_EXPANSION = 2**20  # entries
+
+
+@dataclass(frozen=True, eq=False)
+class WideFactor(abc.ABC):
+    """One factor with too many variables for a table. `unary` is (k, L), with inf for missing labels."""
+
+    scope: Ints
+
+    @abc.abstractmethod
+    def cost(self, labels: Ints) -> float: ...
+
+    @abc.abstractmethod
+    def minimize(self, unary: Floats) -> tuple[float, Ints]:
+        """The least of the factor's cost plus these, and labels that reach it."""
+
+    @abc.abstractmethod
+    def min_marginals(self, unary: Floats) -> Floats:
+        """That least cost, (k, L), with each variable held to each label."""
+
+
+class Lowering(Protocol):
+    """What a group can turn itself into."""
+
+    num_labels: Ints
+
+    def add_variables(self, unary: Floats, after: Ints) -> Ints:
+        """New variables with costs (*after.shape, L), each to be visited after that original variable."""
+
+    def add_tables(self, scopes: Ints, table: Floats, weights: Floats | float = 1.0) -> None: ...
+
+    def add_constants(self, costs: Floats) -> None: ...
+
+    def keep(self, group: "FactorGroup") -> None: ...
+
+    def keep_wide(self, factors: Sequence[WideFactor]) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +76,17 @@ class FactorGroup(abc.ABC):
         """Each factor's cost, (m,), under a labelling of all the model's variables."""
 
     @abc.abstractmethod
+    def lower(self, lowering: Lowering) -> None:
+        """Restate the factors for the solvers: as tables, perhaps on new variables, or as wide factors."""
+
     def table(self, factor: int, num_labels: Ints) -> Floats:
         """One factor's weighted costs, with an axis for each of its variables."""
+        shape = tuple(num_labels[self.scopes[factor]].tolist())
+        if self.order > 32 or (entries := math.prod(shape)) > _LARGEST_EXPANSION:
+            raise TooLargeError(f"a factor on {self.order} variables is too large to be written as a table")
+        scopes = np.arange(entries * self.order).reshape(entries, self.order)
+        copies = dataclasses.replace(self.select(np.full(entries, factor)), scopes=scopes)
+        return copies.costs(np.indices(shape).reshape(self.order, entries).T.ravel()).reshape(shape)
 
     def select(self, chosen: Ints | Bools) -> Self:
         """The group of the chosen factors."""

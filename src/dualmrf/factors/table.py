@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualmrf.factors.base import FactorGroup
+from dualmrf.factors.base import FactorGroup, Lowering
 from dualmrf.factors.checks import LARGEST_COST
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
@@ -28,6 +28,9 @@ class Tables(FactorGroup):
         axes = np.ix_(*map(np.arange, num_labels[self.scopes[factor]]))
         positions = self.starts[factor] + sum(map(np.multiply, axes, self.strides[factor]))
         return np.asarray(self.weights[factor] * self.data[positions])
+
+    def lower(self, lowering: Lowering) -> None:
+        lowering.keep(self)
 
     def is_shared(self) -> Bools:
         """Which factors use the same table as another."""

@@ -1,15 +1,55 @@
 """The default method, which chooses among the others from the model's structure."""
 
+from dualmrf.cuts.energy import is_pairwise
+from dualmrf.factors.distance import Distance, Distances
 from dualmrf.inference import dual_ascent
-from dualmrf.inference.search import Search
+from dualmrf.inference.counted_cut import CountedCut
+from dualmrf.inference.expansion import expand_labels
+from dualmrf.inference.graph_cut import binary_view, minimize_submodular
+from dualmrf.inference.pricing import search_prices
+from dualmrf.inference.search import Search, UnsupportedModelError
+from dualmrf.model.model import Model
+from dualmrf.runtime.run import Status
 
 _DENSE = 0.25  # of all pairs of variables
 
 
 def auto(search: Search) -> None:
+    model = search.model
+    if problem := CountedCut.of(search):
+        search.method = "graph-cut"
+        search_prices(search, problem)
+    elif model.max_labels > 2 or not _try_cut(search):
+        _pass_messages(search)
+
+
+def _try_cut(search: Search) -> bool:
+    search.method = "graph-cut"
+    try:
+        view = binary_view(search, wants_submodular=True)
+    except UnsupportedModelError:
+        return False
+    if is_submodular := view.energy.is_submodular():
+        minimize_submodular(search, view)
+    return is_submodular
+
+
+def _pass_messages(search: Search) -> None:
     """MPLP++ is the strongest ascent on dense graphs, and TRW-S on sparse ones."""
     model = search.model
     edges = sum(len(group) for group in model.added_groups if group.order == 2)
     is_dense = edges > max(_DENSE * model.num_variables**2 / 2, 4 * model.num_variables)
     search.method = "mplp++" if is_dense else "trws"
     (dual_ascent.mplp_plus_plus if is_dense else dual_ascent.trws)(search)
+    if search.run.status == Status.CONVERGED and _is_metric(model):
+        expand_labels(search, model, search.labels, slice(None))
+
+
+def _is_metric(model: Model) -> bool:
+    """Whether every expansion move is one plain cut, and so likely to beat the decoded labelling."""
+    lattice = model.lattice
+    if lattice and not (isinstance(lattice.cost, Distance) and lattice.cost.power == 1):
+        return False
+    return is_pairwise(model) and all(
+        isinstance(g, Distances) and (g.powers == 1).all() for g in model.added_groups
+    )

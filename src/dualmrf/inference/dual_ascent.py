@@ -18,10 +18,13 @@ _REDUCTION_BYTES_PER_SLOT = 150
 
 
 def trws(search: Search) -> None:
+    ascend(search, trws_engine(search))
+
+
+def trws_engine(search: Search) -> Ascent:
     if suits_strips(search.model):
-        ascend(search, GridAscent(search.model, search.limits))
-    else:
-        _ascend_network(search, Sequential)
+        return GridAscent(search.model, search.limits)
+    return Sequential(reduce_or_finish(search), search.limits)
 
 
 def mplp(search: Search) -> None:
@@ -63,7 +66,7 @@ def reduce_or_finish(search: Search) -> Reduction:
     if reduction.model.num_variables == 0:
         search.offer(reduction.expand(np.zeros(0, np.int64)))
         search.raise_bound(search.energy)
-        search.run.stop(Status.OPTIMAL)
+        search.run.stop(Status.CONVERGED)
     search.run.check_time()
     return reduction
 

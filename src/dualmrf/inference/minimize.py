@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 
-from dualmrf.inference import auto, dual_ascent
+from dualmrf.inference import auto, dual_ascent, expansion, graph_cut, subgradient
 from dualmrf.inference.search import Progress, Result, Search
 from dualmrf.model.model import Model
 from dualmrf.runtime.run import Limits
 
-METHODS: dict[str, Callable[[Search], None]] = {
+METHODS: dict[str, Callable[..., None]] = {
     "auto": auto.auto,
     "trws": dual_ascent.trws,
     "mplp": dual_ascent.mplp,
     "mplp++": dual_ascent.mplp_plus_plus,
     "diffusion": dual_ascent.diffusion,
+    "subgradient": subgradient.subgradient,
+    "graph-cut": graph_cut.graph_cut,
+    "qpbo": graph_cut.qpbo,
+    "expansion": expansion.expansion,
 }
 
 
@@ -32,6 +36,7 @@ def minimize(
     threads: int | None = None,
     start: Result | None = None,
     callback: Callable[[Progress], object] | None = None,
+    **options: object,
 ) -> Result:
     """Find a labelling of least energy, and a lower bound that says how far from the best it can be.
 
@@ -45,6 +50,7 @@ def minimize(
         threads: all cores by default. The answer does not depend on it.
         start: an earlier result on the same variables, whose labels and messages are reused.
         callback: gets a Progress whenever the solver takes stock, and stops it by returning True.
+        options: those of one method, such as `gamma` for subgradient.
 
     Ctrl-C returns the best answer so far, with the status `interrupted`.
     """
@@ -53,9 +59,11 @@ def minimize(
     check_method(method)
     if start is not None and not isinstance(start, Result):
         raise TypeError(f"start must be an earlier result of minimize, not {type(start).__name__}")
+    if unknown := options.keys() - (METHODS[method].__kwdefaults__ or {}).keys():
+        raise TypeError(f"minimize with method {method!r} has no keyword {min(unknown)!r}")
     search = Search(model, Limits(tol, time_limit, max_iterations, memory_limit, threads), start, callback)
     search.method = method
     with search.run:
         search.run.check_limits()
-        METHODS[method](search)
+        METHODS[method](search, **options)
     return search.result()

@@ -8,11 +8,15 @@ import numpy as np
 
 from dualmrf.model.model import Model
 from dualmrf.model.quantum import cost_quantum
-from dualmrf.runtime.arrays import Ints, ranks_within, typical_size
+from dualmrf.runtime.arrays import Bools, Floats, Ints, ranks_within, typical_size
 from dualmrf.runtime.run import History, Limits, Run, Status
 
 _USUAL_PROGRESS = 1e-6  # per iteration, relative to the energy
 _USUAL_CLOSING = 1e-3  # per iteration, relative to the gap
+
+
+class UnsupportedModelError(ValueError):
+    """The method cannot solve this model. The message names the variable or factor that is in its way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,23 @@ class Progress:
 
 
 @dataclass(frozen=True, eq=False)
+class Relaxed:
+    """A solution of the LP relaxation."""
+
+    pseudomarginals: Floats = field(repr=False)  # (*shape, L), padded with zeros
+    value: float
+    inconsistency: float  # the largest disagreement between a factor and one of its variables
+    fixed: Bools | None = field(default=None, repr=False)  # where an optimum has the pseudomarginals' label
+
+
+@dataclass(frozen=True, eq=False)
 class Result(Progress):
     """The answer of `minimize`. Pass it as `start` to go on from it."""
 
     status: Status
     method: str
     history: History = field(repr=False)
+    relaxed: Relaxed | None = field(repr=False)  # from the methods that solve the relaxation
     state: object = field(repr=False)  # the solver's own, for a warm start
 
 
@@ -50,6 +65,7 @@ class Search:
         self.run = Run(limits, ("energy", "lower_bound"), callback)
         self.model, self.limits = model, limits
         self.method = ""
+        self.relaxed: Relaxed | None = None
         self.state = None if start is None else start.state
         self.lower_bound = -math.inf
         self._best: tuple[Ints | None, float, float] = None, math.inf, 0.0
@@ -107,8 +123,11 @@ class Search:
             self._quantum = cost_quantum(self.model, least=round_off)
         return Status.OPTIMAL if self.gap + round_off < self._quantum else None
 
-    def report(self) -> None:
-        """Add to the history and call back. Stops the run on a proof, a small gap or a stall."""
+    def report(self, can_stall: bool = True) -> None:
+        """Add to the history and call back. Stops the run on a proof, a small gap or a stall.
+
+        A method that knows by itself when it is done passes can_stall=False.
+        """
         progress = self._progress()
         self.run.record(progress)
         progress.labels.flags.writeable = False  # it may be a view of the best labelling
@@ -117,7 +136,7 @@ class Search:
             self.run.stop(proof)
         if is_asked_to_stop:
             self.run.stop(Status.INTERRUPTED)
-        if self._has_converged():
+        if self._has_converged(can_stall):
             self.run.stop(Status.CONVERGED)
 
     def result(self) -> Result:
@@ -125,7 +144,12 @@ class Search:
         self.run.record(progress)
         status = self.proof() or self.run.status
         return Result(
-            **vars(progress), status=status, method=self.method, history=self.run.history, state=self.state
+            **vars(progress),
+            status=status,
+            method=self.method,
+            history=self.run.history,
+            relaxed=self.relaxed,
+            state=self.state,
         )
 
     def _progress(self) -> Progress:
@@ -133,7 +157,7 @@ class Search:
         bound = min(self.lower_bound, self.energy)
         return Progress(labels, self.energy, bound, self.gap, self.run.iteration, self.run.seconds)
 
-    def _has_converged(self) -> bool:
+    def _has_converged(self, can_stall: bool) -> bool:
         """Progress must be slow at two reports in a row, since a labelling can lag behind its bound."""
         iteration, energy, bound = self._reported
         self._reported = self.run.iteration, self.energy, self.lower_bound
@@ -144,7 +168,7 @@ class Search:
             is_slow = pace <= min(_USUAL_PROGRESS * scale, _USUAL_CLOSING * self.gap)
         else:
             is_slow = tol > 0 and pace <= tol * scale
-        self._stalls = self._stalls + 1 if is_slow else 0
+        self._stalls = self._stalls + 1 if is_slow and can_stall else 0
         return self._stalls >= 2 or (tol is not None and self.gap < tol * scale < math.inf)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dualmrf.messages import beliefs
 from dualmrf.messages.network import Network
 from dualmrf.messages.program import Program
+from dualmrf.messages.wide import WideExchange
 from dualmrf.model.reduction import Reduction
 from dualmrf.runtime.arrays import Floats, Ints, ranges
 from dualmrf.runtime.rounding import sum_down
@@ -65,17 +66,32 @@ class NetworkAscent(abc.ABC):
         count = reduction.model.num_variables
         self._label_places = np.arange(self.network.size - count, self.network.size)
         self._decoded = self.network.new_duals()
+        self.wide = WideExchange(reduction, self.network) if reduction.lowered.wide else None
 
     @abc.abstractmethod
-    def sweep(self, count: int) -> None: ...
+    def iterate(self, count: int) -> None:
+        """Run iterations on the network alone."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Catch up with duals or unary costs that were changed from outside."""
+
+    def sweep(self, count: int) -> None:
+        if self.wide is None:
+            self.iterate(count)
+            return
+        for _ in range(count):
+            self.wide.exchange(self.duals)
+            self.refresh()
+            self.iterate(1)
 
     @abc.abstractmethod
     def bound_terms(self) -> Floats: ...
 
     def take_stock(self) -> tuple[float, Ints]:
-        bound = sum_down(np.append(self.bound_terms(), self.reduction.model.constant))
+        terms = self.bound_terms(), self.wide.minima() if self.wide else [], [self.reduction.model.constant]
         self._decoded[:] = self.duals[: self.network.size]
-        return bound, self._choose_in_order(repeats=2)  # the second round polishes
+        labels = self._choose_in_order(repeats=2)  # the second round polishes
+        return sum_down(np.concatenate(terms)), self.wide.repair(labels, self.duals) if self.wide else labels
 
     def polish(self, labels: Ints) -> Ints:
         self._decoded[self._label_places] = self.reduction.restrict(labels)
@@ -121,6 +137,7 @@ class NetworkAscent(abc.ABC):
         # Labels that were impossible may be possible now, and costs that were huge may be gone.
         values = state.duals[old_places]
         self.duals[places] = np.where(np.abs(values) <= 100 * self.reduction.model.largest_cost(), values, 0)
+        self.refresh()
 
     def _slot_keys(self) -> Ints:
         """A hash of each slot's variable and scope, so that a changed model still finds its duals.

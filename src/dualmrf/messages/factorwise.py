@@ -33,13 +33,13 @@ class Factorwise(NetworkAscent):
             beliefs.refresh, [network.block_starts + network.size], job_of, phase=0
         )
         self._refreshing = Program.of(tasks, np.zeros_like(levels))
-        network.run(self._refreshing, self.duals)
+        self.refresh()
 
     @abc.abstractmethod
     def update(self) -> list[Step]:
         """The steps that update one factor."""
 
-    def sweep(self, count: int) -> None:
+    def iterate(self, count: int) -> None:
         self.network.run(self._updating, self.duals, count)
 
     def bound_terms(self) -> Floats:
@@ -47,8 +47,7 @@ class Factorwise(NetworkAscent):
         programs = self._refreshing, self._factor_minima
         return np.concatenate([self.network.run(program, self.duals) for program in programs])
 
-    def resume(self, state: object) -> None:
-        super().resume(state)
+    def refresh(self) -> None:
         self.network.run(self._refreshing, self.duals)
 
     def each_position(self) -> list[Bools]:

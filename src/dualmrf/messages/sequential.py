@@ -26,7 +26,7 @@ class Sequential(NetworkAscent):
         self._program, self._forward_steps = forward.then(backward), len(forward.steps)
         self._minima: Floats = np.array([-np.inf])
 
-    def sweep(self, count: int) -> None:
+    def iterate(self, count: int) -> None:
         self._minima = self.network.run(self._program, self.duals, count)[self._forward_steps :]
 
     def bound_terms(self) -> Floats:
@@ -39,6 +39,8 @@ class Sequential(NetworkAscent):
         skipped: Ints = np.zeros_like(onward) if is_forward else degrees - onward
         first_onward = network.block_starts + (1 + skipped) * network.strides
         shares = np.maximum(np.maximum(onward, degrees - onward), 1)
+        if self.wide:
+            shares += self.wide.touches  # a part stays behind for the wide factors
         batches = network.sends(~begins, jobs.job_of[variables], phase=0)
         batches += network.variable_tasks(beliefs.share, [first_onward, onward, shares], jobs.job_of, phase=1)
         return Program.of(batches, jobs.levels)

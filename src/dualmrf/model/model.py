@@ -149,6 +149,12 @@ class Model:
         twin.unary, twin._groups = self.unary.copy(), list(self._groups)
         return twin
 
+    def without(self, group: FactorGroup) -> Self:
+        """A model that shares this one's arrays, but lacks one of its `added_groups`."""
+        twin = copy.copy(self)
+        twin._groups = [each for each in self.added_groups if each is not group]
+        return twin
+
     def condition(self, evidence: Mapping[int, int]) -> Self:
         """A new model in which each variable of {variable: label} can take only that label.
 
@@ -162,6 +168,10 @@ class Model:
             raise ValueError("evidence must map variable numbers to labels; see variable_ids for a grid's")
         self._check_scopes(variables[:, None], "evidence on variable")
         self._check_labels(labels, variables)
+        return self.with_labels(variables, labels)
+
+    def with_labels(self, variables: Ints, labels: Ints) -> Self:
+        """`condition` on arrays, unchecked."""
         twin, starts = self.copy(), self.label_starts[variables]
         twin.unary[ranges(starts, self.num_labels[variables])] = np.inf
         twin.unary[starts + labels] = self.unary[starts + labels]
@@ -213,9 +223,11 @@ class Model:
         scales = np.full(len(scopes), given)
         present, sizes = scales != 0, self.num_labels[scopes]
         if isinstance(cost, Cost):
-            self.add_groups(
-                cost.bind(scopes[present], sizes[present], scales[present]) if present.any() else []
-            )
+            for group in cost.bind(scopes[present], sizes[present], scales[present]) if present.any() else []:
+                if group.order > 1:
+                    self.add_groups([group])
+                for factor in range(len(group) if group.order <= 1 else 0):
+                    self._add(group.scopes[[factor]], group.table(factor, self.num_labels), 1.0, noun)
         elif len(scopes):
             tables = self._fit_tables(as_costs(cost, "cost"), scopes, "cost")
             tables = tables if len(tables) == 1 or present.all() else tables[present]

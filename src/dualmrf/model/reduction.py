@@ -9,11 +9,13 @@ import numpy as np
 from dualmrf.factors.base import FactorGroup
 from dualmrf.factors.table import Tables, dense_tables, next_index
 from dualmrf.model.domains import Domains, allowed_labels, prune_unsupported
+from dualmrf.model.lowering import Lowered, lower_model
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Bools, Floats, Ints, distinct_rows, ranges, ranks_within, starts_of
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.rounding import round_down, round_to_nearest, sum_down
 
+FIXED, LOST = -1, -2
 _SMALL_TABLE = 64  # entries; a factor may always have its own copy of a shared table this small
 
 
@@ -21,23 +23,45 @@ _SMALL_TABLE = 64  # entries; a factor may always have its own copy of a shared 
 class Reduction:
     """Every feasible labelling of the original is the expansion of one of `model`, with the same energy.
 
-    Costs that were added together are rounded down, so a lower bound carries over exactly.
+    The lowering's wide factors come on top. Costs that were added together are rounded down, so a lower
+    bound carries over exactly.
     """
 
     model: Model
-    variables: Ints  # the original number of each variable that is left
-    domains: Domains  # per original variable, the labels that are left
+    lowered: Lowered
+    variables: Ints  # the lowered number of each variable that is left
+    domains: Domains  # per lowered variable, the labels that are left
 
     def expand(self, labels: Ints) -> Ints:
         """The original model's labelling."""
         places = self.domains.starts.copy()
         places[self.variables] += labels
-        return self.domains.labels[places]
+        return self.domains.labels[places[self.lowered.originals]]
 
     def restrict(self, labels: Ints) -> Ints:
         """The reduced labelling that is nearest to one of the original: lost labels become the first."""
-        is_chosen = self.original_labels() == np.repeat(labels[self.variables], self.model.num_labels)
+        lowered = np.zeros(len(self.domains.sizes), np.int64)
+        lowered[self.lowered.originals] = labels
+        is_chosen = self.original_labels() == np.repeat(lowered[self.variables], self.model.num_labels)
         return np.add.reduceat(is_chosen * ranks_within(self.model.num_labels), self.model.label_starts[:-1])
+
+    def original_variables(self, variables: Ints) -> Ints:
+        return self.lowered.original_variables(self.variables[variables])
+
+    def unary_positions(self, originals: Ints) -> Ints:
+        """(k, L): where each label of these original variables is in the reduced `unary`, or FIXED or LOST."""
+        variables = np.arange(len(self.domains.sizes))[self.lowered.originals][originals]
+        sizes, first = (
+            self.domains.sizes[variables],
+            self.model.label_starts[np.searchsorted(self.variables, variables)],
+        )
+        positions = np.full((len(variables), self.lowered.model.max_labels), LOST)
+        rows, labels = (
+            np.repeat(np.arange(len(sizes)), sizes),
+            self.domains.labels[ranges(self.domains.starts[variables], sizes)],
+        )
+        positions[rows, labels] = np.where(sizes[rows] > 1, ranges(first, sizes), FIXED)
+        return positions
 
     def original_labels(self) -> Ints:
         """The original label of each entry of the reduced model's `unary`."""
@@ -46,6 +70,8 @@ class Reduction:
 
 def reduce_model(model: Model) -> Reduction | None:
     """The reduction of a model, or None if its hard constraints prove it infeasible."""
+    lowered = lower_model(model)
+    model = lowered.model
     groups: list[Tables] = model.groups()  # type: ignore[assignment]
     domains = allowed_labels(model)
     if model.constant == math.inf or not prune_unsupported(domains, groups):
@@ -59,7 +85,7 @@ def reduce_model(model: Model) -> Reduction | None:
     rewriter = _Rewriter(model, reduced, domains, np.where(is_free, np.cumsum(is_free) - 1, len(variables)))
     constants = rewriter.rewrite(groups, shared)
     reduced.constant = sum_down(np.concatenate([[model.constant], unary[~is_free_label], constants]))
-    return None if reduced.constant == math.inf else Reduction(reduced, variables, domains)
+    return None if reduced.constant == math.inf else Reduction(reduced, lowered, variables, domains)
 
 
 def _choose_labels(

@@ -1,7 +1,5 @@
 """How a solver's energy and bound closed in on each other."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -25,9 +23,7 @@ def plot_history(result: Result, axes: Axes) -> None:
 
 
 def check_picture_path(path: PathLike) -> None:
-    check_destination(path)
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"cannot draw {path}: the name must end in one of {', '.join(_SUFFIXES)}")
+    check_destination(path, _SUFFIXES)
 
 
 def save_history(result: Result, path: PathLike) -> None:

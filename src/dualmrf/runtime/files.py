@@ -26,8 +26,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
         draft.replace(target)
 
 
-def check_destination(path: PathLike) -> None:
+def check_destination(path: PathLike, suffixes: tuple[str, ...] = ()) -> None:
     """Refuse a path that cannot become a file, so that callers can fail before they do the work."""
+    if suffixes and Path(path).suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(suffixes)}")
     if Path(path).is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
     if not Path(path).parent.is_dir():

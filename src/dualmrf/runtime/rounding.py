@@ -4,8 +4,9 @@ A dual bound is built from sums, minima and products with positive shares. When 
 round-off can only discard cost, so the bound is valid exactly and not merely to a tolerance.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -13,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from dualmrf.runtime.arrays import Floats
-from dualmrf.runtime.jit import primitive
+from dualmrf.runtime.jit import kernel, primitive
 
 
 def _mode_setter(llvm_mode: int) -> Callable[[], None]:
@@ -33,6 +34,24 @@ def _mode_setter(llvm_mode: int) -> Callable[[], None]:
 # compiler is free to move arithmetic on registers across them.
 round_down = _mode_setter(3)
 round_to_nearest = _mode_setter(1)
+
+
+@kernel
+def _set_rounding(is_down: bool) -> None:
+    if is_down:
+        round_down()
+    else:
+        round_to_nearest()
+
+
+@contextlib.contextmanager
+def rounding_down() -> Iterator[None]:
+    """Round this thread's arithmetic down. Keep the block to NumPy's sums, products and comparisons."""
+    try:
+        _set_rounding(True)
+        yield
+    finally:
+        _set_rounding(False)
 
 
 def sum_down(values: Floats) -> float:

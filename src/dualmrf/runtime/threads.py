@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
@@ -13,6 +13,9 @@ from numba.core import cgutils
 
 from dualmrf.runtime.arrays import Ints
 from dualmrf.runtime.jit import inline, primitive
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 COUNTER_SPACING = 16  # int64 counters this far apart never share a cache line
 _SPINS_BEFORE_YIELD = 2000
@@ -34,10 +37,25 @@ def together(work: Callable[[int], object], threads: int) -> None:
     The calls must claim their tasks from a shared counter, so that any one of them can do everything.
     """
     helpers = [_pool(os.getpid()).submit(work, worker) for worker in range(1, threads)]
-    work(0)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    try:
+        work(0)
+    finally:  # even on Ctrl-C, so that nothing still writes to what the caller then reads
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def for_each(function: Callable[[Item], Value], items: list[Item], threads: int) -> list[Value]:
+    """The function's value on each item, computed on up to that many threads."""
+    values: dict[int, Value] = {}
+    pending = enumerate(items)
+
+    def work(worker: int) -> None:
+        for position, item in pending:
+            values[position] = function(item)
+
+    together(work, min(threads, len(items)))
+    return [values[position] for position in range(len(items))]
 
 
 def _on_counter(operation: Callable[..., Any], counters: Any, *numbers: Any) -> tuple[Any, Any]:

@@ -1,0 +1,96 @@
+"""`dualmrf segment`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dualmrf.cli import options
+from dualmrf.cli.display import live_progress, say
+from dualmrf.cli.map import print_result
+from dualmrf.imaging.appearance import with_channels
+from dualmrf.imaging.hints import Area
+from dualmrf.imaging.segment import segment
+
+
+def segment_command(
+    image: Annotated[Path, Argument(metavar="IMAGE", help="A picture, or a TIFF or .npy volume.")],
+    output: Annotated[Path, Option("--output", "-o", help="The mask: .png, .tif or .npy.")],
+    scribbles: Annotated[
+        Path | None, Option(help="Strokes: the darker paint is background, the brighter the object.")
+    ] = None,
+    box: Annotated[
+        str | None, Option(metavar="X0,Y0,X1,Y1", help="The object lies inside. In 3-D: X0,Y0,Z0,X1,Y1,Z1.")
+    ] = None,
+    probabilities: Annotated[Path | None, Option(help="A network's output, as .npy.")] = None,
+    area: Annotated[str | None, Option(help="A target (5000, 12%) or a range (4000:6000, :20%).")] = None,
+    smoothing: Annotated[
+        float | None, Option(min=0, help="The cost of a boundary between like neighbours.")
+    ] = None,
+    spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="The size of a voxel.")] = None,
+    overlay: Annotated[Path | None, Option(help="Also draw the mask over the image.")] = None,
+    time_limit: options.TimeLimit = None,
+    threads: options.Threads = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Segment an image or a volume from scribbles, a box or probabilities."""
+    from dualmrf.formats import images  # the image libraries are slow to import
+
+    options.check_outputs([output, overlay], [image, scribbles, probabilities])
+    picture = images.read_picture(image)
+    pixels = with_channels(picture.values, picture.has_channels)
+    shape = pixels.shape[:-1]
+    images.check_mask_path(output, len(shape))
+    if overlay:
+        images.check_picture_path(overlay)
+    with live_progress("segmenting", "iteration", "energy", "lower_bound", "gap") as show:
+        result = segment(
+            pixels,
+            scribbles=images.read_scribbles(scribbles) if scribbles else None,
+            box=None if box is None else _numbers(box, "--box"),  # type: ignore[arg-type]
+            probabilities=images.read_array(probabilities) if probabilities else None,
+            area=None if area is None else _parse_area(area, math.prod(shape)),
+            smoothing=smoothing,
+            spacing=picture.spacing if spacing is None else _numbers(spacing, "--spacing"),
+            has_channels=True,
+            time_limit=time_limit,
+            threads=threads,
+            callback=show,
+        )
+    if result.energy == math.inf:
+        raise ValueError(
+            f"no mask was written: the solver stopped ({result.status}) before one obeyed the hints"
+        )
+    images.write_mask(result.labels, output, is_binary=bool(result.labels.max() <= 1))
+    if overlay:
+        from dualmrf.plotting.overlay import overlay as draw
+
+        is_one_slice = len(shape) == 3 and overlay.suffix.lower() not in images.STACK_SUFFIXES
+        shown = (result.labels > 0).sum(axis=(1, 2)).argmax() if is_one_slice else ...
+        images.write_picture(draw(pixels[shown], result.labels[shown]), overlay, is_colour=True)
+    if not result.labels.any():
+        say("warning: the mask is empty; try --area, or less --smoothing")
+    print_result(result, as_json, area=int((result.labels == 1).sum()))
+
+
+def _numbers(text: str, option: str) -> list[float]:
+    try:
+        return [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{option} takes numbers with commas between them, not {text!r}") from None
+
+
+def _parse_area(text: str, size: int) -> Area:
+    def cells(word: str) -> float:
+        return round(float(word[:-1]) * size / 100) if word.endswith("%") else float(word)
+
+    try:
+        if ":" not in text:
+            return cells(text)
+        low, high = (cells(word) if word else None for word in text.split(":"))
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"--area takes a target (5000, 12%) or a range (4000:6000, :20%), not {text!r}"
+        ) from None
+    return low, high

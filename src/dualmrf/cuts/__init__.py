@@ -1,0 +1,1 @@
+"""Minimum cuts, and the binary energies that they minimise."""

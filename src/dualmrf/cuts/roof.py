@@ -1,0 +1,49 @@
+"""Roof duality (QPBO): the LP relaxation of any binary pairwise energy, as one cut on twice the nodes."""
+
+import numpy as np
+
+from dualmrf.cuts.energy import BinaryEnergy
+from dualmrf.cuts.graph import listed_graph
+from dualmrf.cuts.mincut import MinCut
+from dualmrf.runtime.arrays import Floats, Ints, starts_of
+
+
+def doubled(energy: BinaryEnergy) -> BinaryEnergy:
+    """A submodular energy in which node 2i is x_i and node 2i + 1 is 1 - x_i. Its minimum is twice the LP's."""
+    edges, forward, backward = energy.edge_list()
+    tails, heads = 2 * edges[:, 0], 2 * edges[:, 1] + (np.minimum(forward, backward) < 0)
+    pairs = np.stack([tails, heads, heads ^ 1, tails ^ 1], axis=1).reshape(-1, 2)
+    unary = np.hstack([energy.unary, energy.unary[:, ::-1]], dtype=np.float64).reshape(-1, 2)
+    costs = np.abs(forward).repeat(2), np.abs(backward).repeat(2)
+    return BinaryEnergy(listed_graph(len(unary), pairs), unary, *costs, pairs)
+
+
+def half_integral_solution(cut: MinCut) -> Floats:
+    """Each x_i in an LP optimum with as few halves as possible. Some minimum agrees with all its 0s and 1s."""
+    sides = np.sign(cut.sides[::2])
+    if not sides.all():
+        order = _closure_order(cut)
+        sides = np.where(sides == 0, np.sign(order[1::2] - order[::2]), sides)
+    return np.asarray((1 - sides) / 2)
+
+
+def _closure_order(cut: MinCut) -> Ints:
+    """Number the undecided nodes so that no open arc leads to a higher number, with ties only on cycles.
+
+    As in 2-SAT, the lower of each node and its complement can then join the source's side.
+    """
+    from scipy.sparse import csgraph, csr_array  # a fifth of a second, which most cuts never need
+
+    graph = cut.graph
+    assert graph.links is not None and graph.first_arcs is not None
+    tails, heads = np.repeat(np.arange(graph.size), np.diff(graph.first_arcs)), graph.links[:, 0]
+    is_open = (cut.flow.residuals > 0) & (cut.sides[tails] == 0) & (cut.sides[heads] == 0)
+    tails, heads = tails[is_open], heads[is_open]
+    rows = starts_of(np.bincount(tails, minlength=graph.size)).astype(np.int32)
+    arcs = csr_array(
+        (np.ones(len(heads)), heads.astype(np.int32), rows), shape=(graph.size, graph.size), copy=True
+    )
+    arcs.sum_duplicates()
+    order = np.asarray(csgraph.connected_components(arcs, connection="strong")[1])
+    # SciPy numbers components in this order, but does not promise to. Without it they all stay at a half.
+    return order if (order[heads] <= order[tails]).all() else np.zeros_like(order)

@@ -1,0 +1,94 @@
+"""What the user says about a segmentation: scribbles, a box, probabilities and an area."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dualmrf.factors.cardinality import Cardinality
+from dualmrf.factors.checks import as_integers, as_numbers
+from dualmrf.model.grid import costs_from_probabilities
+from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.run import check_number
+
+Area = float | tuple[float | None, float | None]
+
+_LEAST_PROBABILITY = 1e-6  # a network's 0 is seldom a certainty
+_AREA_STIFFNESS = 20  # missing a target by a tenth makes each further cell cost 4
+
+
+def marked_classes(scribbles: ArrayLike, shape: tuple[int, ...]) -> Ints:
+    """Each cell's class, or -1, from 0 for unmarked, 1 for background, 2 for the object, and so on."""
+    marks = as_integers(scribbles, "scribbles")
+    if marks.shape != shape:
+        raise ValueError(f"the scribbles have shape {marks.shape}, but the image has {shape}")
+    if marks.min() < 0:
+        raise ValueError(f"scribbles hold 0 for unmarked and 1, 2, ... for the classes, not {marks.min()}")
+    return marks - 1
+
+
+def check_every_class_is_marked(classes: Ints, num_classes: int) -> None:
+    present = np.unique(classes)
+    for label in range(num_classes):
+        if label not in present:
+            name = ("the background", "the object")[label] if num_classes == 2 else f"class {label}"
+            raise ValueError(f"the scribbles do not mark {name} (the value {label + 1}) anywhere")
+
+
+def inside_box(box: Sequence[int], shape: tuple[int, ...]) -> Bools:
+    """The box is (x0, y0, x1, y1), or (x0, y0, z0, x1, y1, z1), and excludes x1, y1 and z1."""
+    corners = as_integers(box, "box")
+    if corners.shape != (2 * len(shape),):
+        raise ValueError(
+            f"the box must be {'x0,y0,x1,y1' if len(shape) == 2 else 'x0,y0,z0,x1,y1,z1'}, not {box}"
+        )
+    low, high = corners.reshape(2, -1)[:, ::-1]
+    if (low < 0).any() or (high > shape).any() or (low >= high).any():
+        size = "×".join(map(str, shape[::-1]))
+        raise ValueError(f"the box {corners.tolist()} is empty, or reaches outside the {size} image")
+    inside = np.zeros(shape, bool)
+    inside[tuple(map(slice, low, high))] = True
+    return inside
+
+
+def probability_costs(probabilities: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """(*shape, L), from the object's probability alone, or from classes on the first or the last axis."""
+    values = given = as_numbers(probabilities, "probabilities")
+    while values.ndim > len(shape) and len(values) == 1:
+        values = values[0]
+    if values.shape in (shape, (*shape, 1)):
+        values = values.reshape(shape)
+        costs_from_probabilities(values)  # names a bad entry by the user's own index
+        values = np.stack([1 - values.clip(max=1), values], axis=-1)
+    if shape not in (values.shape[:-1], values.shape[1:]):
+        raise ValueError(f"the probabilities have shape {given.shape}, but the image has {shape}")
+    if np.isnan(values).any():
+        raise ValueError("the probabilities hold NaN")
+    is_last = values.shape[:-1] == shape and (
+        values.shape[1:] != shape or np.allclose(values.sum(axis=-1), 1, atol=0.01)
+    )
+    return costs_from_probabilities(values, axis=-1 if is_last else 0, floor=_LEAST_PROBABILITY)
+
+
+def area_cost(area: Area, least: int, most: int, size: int) -> Cardinality:
+    """The cost of each area, where the other hints allow from `least` to `most` of `size` cells."""
+
+    def cells(value: float | None, default: int) -> float:
+        if value is None:
+            return default
+        check_number("area", value, 0)
+        return round(value * size) if 0 < value < 1 else value
+
+    is_range = isinstance(area, tuple | list)
+    if is_range and len(area) != 2:  # type: ignore[arg-type]
+        raise ValueError(f"area must be a target or (least, most), not {area}")
+    low, high = (cells(area[0], 0), cells(area[1], size)) if is_range else (cells(area, 0),) * 2  # type: ignore[index, arg-type]
+    counts = np.arange(size + 1.0)
+    if max(low, least) > min(high, most) or (is_range and np.ceil(low) > high):
+        wanted = f"from {low:.10g} to {high:.10g}" if is_range else f"of {low:.10g}"
+        raise ValueError(
+            f"an area {wanted} is impossible: the image and hints allow {least} to {most} pixels"
+        )
+    if is_range:
+        return Cardinality(np.where((low <= counts) & (counts <= high), 0, np.inf))
+    return Cardinality(_AREA_STIFFNESS * (counts - low) ** 2 / max(low, 1))

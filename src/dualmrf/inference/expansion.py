@@ -1,0 +1,83 @@
+"""The method expansion: each label in turn is offered to all variables at once, and a cut decides."""
+
+import numpy as np
+
+from dualmrf.cuts import roof
+from dualmrf.cuts.energy import Choices
+from dualmrf.cuts.mincut import MinCut
+from dualmrf.inference.dual_ascent import trws_engine
+from dualmrf.inference.graph_cut import require_pairwise
+from dualmrf.inference.search import Search
+from dualmrf.model.lowering import lower_model
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Ints
+from dualmrf.runtime.run import Run, Status
+
+_OPENING_PASSES = 30  # together they cost a fraction of one cycle
+_LARGE_MODEL = 100_000  # labels in all; smaller models go on until no move helps
+_USUAL_TOL = 5e-3
+
+
+class Fusion:
+    """Combines two labellings of a pairwise model into one that is no worse than the first."""
+
+    def __init__(self, model: Model, run: Run) -> None:
+        self._choices, self._run = Choices(model), run
+        self._cut = MinCut(self._choices.graph, run)
+
+    def fuse(self, current: Ints, proposal: Ints) -> Ints:
+        """The best mixture if the choice is submodular, and otherwise as much of it as roof duality finds."""
+        energy = self._choices.between(current, proposal)
+        is_submodular = energy.is_submodular()
+        if not is_submodular:
+            energy = roof.doubled(energy)
+        cut = self._cut if is_submodular else MinCut(energy.graph, self._run)
+        cut.load(energy)
+        cut.solve(self._run)
+        return np.where(
+            self._choices.to_variables(cut.labels()[:: 1 if is_submodular else 2]), proposal, current
+        )
+
+
+def expansion(search: Search) -> None:
+    """A few passes of TRW-S come first. They give the bound, and a start that saves most of the cycles."""
+    lowered = lower_model(search.model)
+    require_pairwise(lowered.model, lowered.original_variables, lowered.wide, search.method)
+    opening = (
+        Search(lowered.model, search.limits, None, None) if lowered.model is not search.model else search
+    )
+    with opening.run:
+        engine = trws_engine(opening)
+        for _ in range(_OPENING_PASSES):
+            engine.sweep(1)
+            if search.run.seconds_left <= 0:
+                break
+        bound, labels = engine.take_stock()
+        del engine
+        opening.raise_bound(bound)
+        opening.offer(labels)
+    search.raise_bound(opening.lower_bound)
+    search.offer(opening.labels[lowered.originals])
+    if search.run.status == Status.INTERRUPTED or opening.run.status == Status.INTERRUPTED:
+        search.run.stop(Status.INTERRUPTED)
+    search.report(can_stall=False)
+    expand_labels(search, lowered.model, opening.labels, lowered.originals)
+
+
+def expand_labels(search: Search, model: Model, labels: Ints, originals: Ints | slice) -> None:
+    """Cycle through the labels until one gains, or leaves, little. `model` is the search's own, or its lowering."""
+    run, fusion, energy = search.run, Fusion(model, search.run), model.evaluate(labels)[0]
+    tol = _USUAL_TOL * (model.unary.size > _LARGE_MODEL) if search.limits.tol is None else search.limits.tol
+    while True:
+        run.check_limits()
+        before = energy
+        for label in range(model.max_labels):
+            run.check_time()
+            fused = fusion.fuse(labels, np.where(label < model.num_labels, label, labels))
+            if (fused != labels).any() and (fused_energy := model.evaluate(fused)[0]) < energy:
+                labels, energy = fused, fused_energy
+                search.offer(labels[originals])
+        run.iteration += 1
+        search.report(can_stall=False)
+        if not min(before - energy, search.gap) > tol * abs(energy):
+            run.stop(Status.CONVERGED)

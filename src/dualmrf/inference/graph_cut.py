@@ -1,0 +1,151 @@
+"""The methods graph-cut and qpbo, for binary pairwise models."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualmrf.cuts import roof
+from dualmrf.cuts.energy import BinaryEnergy, Choices, is_pairwise
+from dualmrf.cuts.mincut import MinCut
+from dualmrf.inference.dual_ascent import reduce_or_finish
+from dualmrf.inference.search import Relaxed, Search, UnsupportedModelError
+from dualmrf.messages.sequential import Sequential
+from dualmrf.model.model import Model
+from dualmrf.model.reduction import Reduction, reduce_model
+from dualmrf.runtime.arrays import Array, Ints
+from dualmrf.runtime.rounding import sum_down
+from dualmrf.runtime.run import Status
+
+_COMPLETION_PASSES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryView:
+    """A model as a binary energy, directly or through its reduction."""
+
+    energy: BinaryEnergy
+    constant: float
+    choices: Choices
+    reduction: Reduction | None
+
+    @classmethod
+    def of(cls, model: Model, reduction: Reduction | None = None) -> "BinaryView":
+        choices = Choices(model)
+        return cls(choices.of_binary_model(), model.constant, choices, reduction)
+
+    def labels(self, sides: Array) -> Ints:
+        labels = self.choices.to_variables(sides).astype(np.int64)
+        return self.reduction.expand(labels) if self.reduction else labels
+
+    def bound(self, value: float) -> float:
+        return sum_down(np.array([value, self.constant]))
+
+    def repulsive_edge(self) -> tuple[int, ...]:
+        edges, forward, backward = self.energy.edge_list()
+        nodes = self.choices.to_variables(np.arange(self.energy.graph.size))
+        ends = np.searchsorted(nodes, edges[np.minimum(forward, backward).argmin()])
+        return tuple((self.reduction.original_variables(ends) if self.reduction else ends).tolist())
+
+
+def is_binary_pairwise(model: Model) -> bool:
+    return model.unary.size == 2 * model.num_variables and model.max_labels == 2 and is_pairwise(model)
+
+
+def binary_view(search: Search, wants_submodular: bool) -> BinaryView:
+    """Evidence, hard constraints and repeated edges can make a model binary or submodular."""
+    if is_binary_pairwise(search.model):
+        view = BinaryView.of(search.model)
+        if not wants_submodular or view.energy.is_submodular():
+            return view
+    reduction = reduce_or_finish(search)
+    require_pairwise(reduction.model, reduction.original_variables, reduction.lowered.wide, search.method)
+    if reduction.model.max_labels > 2:
+        (variable,) = reduction.original_variables(reduction.model.num_labels.argmax(keepdims=True))
+        raise UnsupportedModelError(
+            f"{search.method} needs two labels, but variable {variable} or a factor on it needs more; try expansion"
+        )
+    return BinaryView.of(reduction.model, reduction)
+
+
+def require_pairwise(
+    model: Model, original_variables: Callable[[Ints], Ints], wide: list, method: str
+) -> None:  # type: ignore[type-arg]
+    scopes = [original_variables(group.scopes[0]) for group in model.added_groups if group.order > 2]
+    if scopes := [factor.scope for factor in wide] + scopes:
+        shown = ", ".join(map(str, np.unique(scopes[0])[:6].tolist())) + ", ..." * (len(scopes[0]) > 6)
+        raise UnsupportedModelError(
+            f"{method} needs pairwise factors, but the one on variables {shown} is not; try auto"
+        )
+
+
+def graph_cut(search: Search) -> None:
+    view = binary_view(search, wants_submodular=True)
+    if not view.energy.is_submodular():
+        raise UnsupportedModelError(
+            f"graph-cut needs edges that favour agreement, but edge {view.repulsive_edge()} is not submodular; try qpbo"
+        )
+    minimize_submodular(search, view)
+
+
+def minimize_submodular(search: Search, view: BinaryView) -> None:
+    def take_stock(cut: MinCut) -> None:
+        search.raise_bound(view.bound(cut.bound()))
+        search.offer(view.labels(cut.labels()))
+
+    _cut_precisely(search, view.energy, take_stock)
+    search.report()
+
+
+def qpbo(search: Search) -> None:
+    view = binary_view(search, wants_submodular=False)
+    cut = _cut_precisely(
+        search, roof.doubled(view.energy), lambda cut: search.raise_bound(view.bound(cut.bound() / 2))
+    )
+    solution = roof.half_integral_solution(cut)
+    zeros, ones = view.labels(solution > 0.75), view.labels(solution > 0.25)
+    pseudomarginals = np.zeros((len(zeros), search.model.max_labels))
+    for labels in zeros, ones:
+        pseudomarginals[np.arange(len(labels)), labels] += 0.5
+    arrange = search.model.arrange
+    search.relaxed = Relaxed(
+        arrange(pseudomarginals, 0), search.lower_bound, 0.0, arrange(zeros == ones, False)
+    )
+    search.offer(zeros)
+    if (zeros != ones).any():
+        search.run.check_time()
+        _complete(search, np.flatnonzero(zeros == ones), zeros)
+    search.report()
+
+
+def _complete(search: Search, fixed: Ints, labels: Ints) -> None:
+    """Label the variables that the relaxation leaves open, by a little message passing."""
+    reduction = reduce_model(search.model.with_labels(fixed, labels[fixed]))
+    if reduction and reduction.model.num_variables:
+        engine = Sequential(reduction, search.limits)
+        engine.sweep(_COMPLETION_PASSES)
+        search.offer(engine.take_stock()[1])
+    elif reduction:
+        search.offer(reduction.expand(np.zeros(0, np.int64)))
+
+
+def _cut_precisely(search: Search, energy: BinaryEnergy, take_stock: Callable[[MinCut], None]) -> MinCut:
+    """Cut, and again if the cut shows that infinite or huge costs need another scale."""
+    cut, limit = MinCut(energy.graph, search.run), None
+    while True:
+        cut.load(energy, limit)
+        if limit is None:
+            cut.resume(search.state)
+        search.state = cut
+        try:
+            cut.solve(search.run)
+        finally:
+            take_stock(cut)
+        limit = None if search.proof() else cut.better_limit()
+        if limit == math.inf or search.lower_bound == math.inf:
+            search.raise_bound(math.inf)
+            search.run.stop(Status.INFEASIBLE)
+        if limit is None:
+            search.run.iteration += 1
+            return cut

@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import dualmrf as dm
+
+TRUTH = np.hypot(*np.ogrid[-20:20, -30:20]) < 11
+GREY = (70 + 110 * TRUTH + np.random.default_rng(0).normal(0, 12, TRUTH.shape)).astype(np.uint8)
+MARKS = np.zeros(TRUTH.shape, int)
+MARKS[2:5], MARKS[18:22, 24:36] = 1, 2
+
+
+def overlap(labels, truth=TRUTH):
+    return ((labels > 0) & truth).sum() / ((labels > 0) | truth).sum()
+
+
+@pytest.mark.parametrize(
+    "hints",
+    [
+        {"scribbles": MARKS},
+        {"box": (16, 6, 45, 35)},
+        {"box": (16, 6, 45, 35), "area": TRUTH.sum()},
+        {"probabilities": GREY / 255},
+        {"probabilities": np.stack([1 - GREY / 255, GREY / 255])[None]},
+    ],
+)
+def test_each_kind_of_hint(hints):
+    result = dm.segment(GREY, **hints)
+    assert overlap(result.labels) > 0.95
+    assert result.gap < 1e-3 * result.energy
+
+
+@pytest.mark.parametrize("area", [(None, 200), (600, 700), (0.1, 0.1)])
+def test_a_range_is_obeyed(area):
+    count = dm.segment(GREY, probabilities=GREY / 255, area=area).labels.sum()
+    assert {(None, 200): 100 < count <= 200, (600, 700): 600 <= count <= 700, (0.1, 0.1): count == 200}[area]
+
+
+def test_three_classes():
+    marks, image = MARKS.copy(), GREY.copy()
+    marks[30:32, 2:6], image[25:, :10] = 3, 250
+    labels = dm.segment(image, scribbles=marks).labels
+    assert overlap(labels == 1) > 0.95
+    assert (labels[25:, :10] == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("hints", "message"),
+    [
+        ({}, "scribbles, a box or probabilities"),
+        ({"scribbles": MARKS.T}, r"\(50, 40\).*\(40, 50\)"),
+        ({"scribbles": MARKS % 2}, "do not mark the object"),
+        ({"scribbles": MARKS & 2}, "do not mark the background"),
+        ({"box": (0, 0, 60, 30)}, "outside the 50×40"),
+        ({"box": (0, 0, 10, 10), "area": 101}, "impossible.*0 to 100"),
+        ({"scribbles": MARKS, "area": (0, 5)}, "impossible.*48"),
+        ({"probabilities": GREY}, "outside 0 to 1"),
+        ({"scribbles": MARKS, "spacing": (1, 0)}, "spacing"),
+    ],
+)
+def test_bad_hints_are_named(hints, message):
+    with pytest.raises(ValueError, match=message):
+        dm.segment(GREY, **hints)
+
+
+@pytest.mark.parametrize("form", ["L", "RGB", "RGBA", "P", "I;16", "tif"])
+def test_images_as_people_save_them(run, form):
+    image = (
+        Image.fromarray(GREY.astype(np.uint16) * 200)
+        if form in ("I;16", "tif")
+        else Image.fromarray(GREY).convert(form)
+    )
+    image.save(name := "my image.TIF" if form == "tif" else "my image.png")
+    code, out, _ = run(
+        "segment", name, "--box", "16,6,45,35", "-o", "mask.png", "--overlay", "o.jpg", "--json"
+    )
+    mask = np.asarray(Image.open("mask.png"))
+    assert (code, json.loads(out)["area"]) == (0, (mask == 255).sum())
+    assert overlap(mask) > 0.95
+
+
+@pytest.mark.parametrize(
+    "paints",
+    [
+        [0, 1, 2],
+        [0, 128, 255],
+        [255, 0, 128],
+        [(0, 0, 0), (0, 0, 255), (255, 0, 0)],
+        [(255, 255, 255), (255, 0, 0), (0, 255, 0)],
+        [(9, 9, 9, 0), (0, 0, 0, 255), (255, 255, 255, 255)],
+    ],
+)
+def test_scribbles_as_people_draw_them(run, paints):
+    Image.fromarray(GREY).save("a.png")
+    Image.fromarray(np.array(paints, np.uint8)[MARKS]).save("marks.png")
+    assert run("segment", "a.png", "--scribbles", "marks.png", "-o", "mask.npy")[0] == 0
+    assert overlap(np.load("mask.npy")) > 0.95
+
+
+def test_a_volume_with_spacing_and_a_limit(run):
+    volume = np.repeat(GREY[None], 6, axis=0)
+    tifffile.imwrite("v.tif", volume, imagej=True, metadata={"axes": "ZYX", "spacing": 3.0})
+    np.save("p.npy", volume / 255)
+    code, _, _ = run(
+        "segment", "v.tif", "--probabilities", "p.npy", "--area", ":15%", "-o", "m.tif", "--overlay", "o.png"
+    )
+    mask = tifffile.imread("m.tif") > 0
+    assert (code, mask.shape) == (0, volume.shape)
+    assert 0.1 < mask.mean() <= 0.15
+    assert run("segment", "v.tif", "--probabilities", "p.npy", "-o", "m.png")[0] == 2
