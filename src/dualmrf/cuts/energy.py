@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.cuts.graph import Graph, grid_graph, listed_graph
+from dualmrf.cuts.graph import Graph, arcs_of, edge_of, follow, grid_graph, listed_graph
 from dualmrf.factors.distance import Distance
 from dualmrf.factors.table import Tables
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats, Ints, join
+from dualmrf.runtime.arrays import Array, Floats, Ints, join
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.rounding import round_down, round_to_nearest
 from dualmrf.runtime.simd import entry, lesser
 
+HARD = 1e280  # stands in for inf where costs are subtracted
 _NOISE = 2.0**-50  # of a table's costs: repulsion below this is round-off in a table that has none
 
 
@@ -67,7 +68,7 @@ class Choices:
     def to_nodes(self, values: Ints, outside: int = 0) -> Ints:
         return self._model.arrange(values, outside).ravel() if self._is_masked else values
 
-    def to_variables(self, values: Ints) -> Ints:
+    def to_variables(self, values: Array) -> Array:
         return values[self._model.mask.ravel()] if self._is_masked else values  # type: ignore[union-attr]
 
     def of_binary_model(self) -> BinaryEnergy:
@@ -162,3 +163,24 @@ def _take_minimum(
     least = lesser(first, second)
     unary[node, label] += least
     return (first - least, second - least) if least < np.inf else (0.0, 0.0)
+
+
+@inline
+def rise_to_one(
+    graph: Graph, unary: Floats, forward: Floats, backward: Floats, values: Array, node: int
+) -> float:
+    """What label 1 costs a node more than label 0, where each neighbour has label 1 with chance `values`."""
+    rise = lesser(unary[node - graph.margin, 1], HARD) - lesser(unary[node - graph.margin, 0], HARD)
+    first, count = arcs_of(graph, node)
+    for slot in range(count):
+        edge, is_backward = edge_of(graph, node, first, slot)
+        if edge < 0:
+            continue
+        other = np.float64(values[follow(graph, node, first, slot)[1]])
+        at_zero, at_one = lesser(abs(forward[edge]), HARD), lesser(abs(backward[edge]), HARD)
+        if forward[edge] < 0 or backward[edge] < 0:
+            other = 1 - other
+        elif is_backward:
+            at_zero, at_one = at_one, at_zero
+        rise += at_one * (1 - other) - at_zero * other
+    return float(rise)

@@ -5,8 +5,8 @@ node's depth is positive in the first, negative in the second and 0 in neither; 
 forests grow a level at a time. Where they meet, flow is pushed across and drains toward the roots as far
 as it can. Any state is a valid start, so changed costs keep their flow and their forests.
 
-Two invariants hold in each forest: depth rises by at most one along an open arc, and only the frontier,
-one deeper than the forest's level, has open arcs that lead out of it.
+In each forest, a parent is shallower than its child, and only the frontier has open arcs that lead out.
+The frontier is a queue of the nodes one deeper than the forest's level, and of those whose arcs are new.
 """
 
 from typing import NamedTuple
@@ -69,6 +69,14 @@ def disturb(flow: Flow, queues: Queues, nodes: Ints) -> None:
 
 
 @kernel
+def rescan(flow: Flow, queues: Queues, begin: int, end: int) -> None:
+    """Note that arcs have opened at a range of nodes."""
+    for node in range(begin, end):
+        if flow.depths[node]:
+            _enqueue(flow, queues, _queue_of(_sign(flow.depths[node])), node)
+
+
+@kernel
 def advance(graph: Graph, flow: Flow, queues: Queues, budget: int) -> bool:
     """Take up to `budget` steps. True once no flow can be added and both forests are complete."""
     counters = queues.counters
@@ -94,7 +102,7 @@ def _scan(graph: Graph, flow: Flow, queues: Queues, side: int) -> None:
     node = signed(queues.rings[np.uint32(queue), np.uint32(queues.counters[_HEAD + queue])])
     level, depth = queues.counters[_LEVEL + queue], flow.depths[np.uint32(node)] * side
     first, count = arcs_of(graph, node)
-    for slot in range(count if depth == level else 0):
+    for slot in range(count if 0 < depth <= level else 0):
         arc, head, reverse = follow(graph, node, first, slot)
         outward, inward = (arc, reverse) if side > 0 else (reverse, arc)
         if flow.residuals[outward] == 0 or flow.depths[head] * side > 0:

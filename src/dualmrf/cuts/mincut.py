@@ -39,6 +39,7 @@ class MinCut:
         threads = min(run.limits.thread_count, graph.size // max(_NODES_PER_THREAD, 8 * graph.margin))
         self._threads = max(threads, 1) if graph.links is None else 1
         self._is_solved = self._is_severed = False
+        self._terminals: Ints | None = None  # the excesses before any flow, kept once prices change
         self._changed: Ints | None = None  # the nodes whose excess is new to the forests, if those are kept
 
     def load(self, energy: BinaryEnergy, limit: float | None = None, prices: Floats = _NO_PRICES) -> None:
@@ -80,19 +81,24 @@ class MinCut:
 
     def solve(self, run: Run) -> None:
         """Threads first solve blocks of a grid apart. Their flows are then the start for the whole."""
-        if self._is_severed and self._threads > 1:
-            self._grow(
-                [
-                    self._planted(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64))
-                    for block in self._blocks()
-                ],
-                run,
+        is_split = self._is_severed and self._threads > 1
+        if is_split:
+            parts = for_each(
+                lambda block: self._planted(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)),
+                self._blocks(),
+                self._threads,
             )
+            self._grow(parts, run)
+            self._counters[:] = np.max([part.counters for part in parts], axis=0)  # the deeper levels
+            del parts
         self._join_blocks()
-        if self._changed is None:
+        if self._changed is None and not is_split:
             queues = self._planted(self._nodes.start, self._nodes.stop, self._counters)
         else:
             queues = maxflow.Queues(np.empty((3, self.graph.size), np.uint32), self._counters)
+        for seam, _ in self._blocks()[1:] if is_split else []:
+            maxflow.rescan(self.flow, queues, seam - self.graph.margin, seam + self.graph.margin)
+        if self._changed is not None:
             maxflow.disturb(self.flow, queues, self._changed)
         self._changed = None
         self._grow([queues], run)
@@ -131,10 +137,14 @@ class MinCut:
         return 2 * cost if self.flow_value() < cost < self.limit / 32 else None
 
     def _blocks(self) -> list[tuple[int, int]]:
-        edges = [
-            self._nodes.start + self.graph.size * part // self._threads for part in range(self._threads + 1)
-        ]
-        return list(itertools.pairwise(edges))
+        count = (
+            1 if self._threads == 1 else 2 * self._threads
+        )  # since the hard parts are seldom spread evenly
+        return list(
+            itertools.pairwise(
+                self._nodes.start + self.graph.size * part // count for part in range(count + 1)
+            )
+        )
 
     def _load_arcs(self, *which: int) -> None:
         costs = self._energy.forward, self._energy.backward, self._scale, self.limit * self._scale

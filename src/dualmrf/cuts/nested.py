@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from dualmrf.cuts.energy import BinaryEnergy
+from dualmrf.cuts.energy import HARD, BinaryEnergy, rise_to_one
 from dualmrf.cuts.graph import Graph, arcs_of, edge_of, follow
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.jit import inline, kernel, signed
 from dualmrf.runtime.simd import lesser
-
-_HARD = 1e200  # stands in for inf, so that differences stay numbers
 
 
 def growth_curve(energy: BinaryEnergy, start: Bools, goal: Bools) -> tuple[Ints, Floats]:
@@ -44,9 +42,9 @@ def _flip_greedily(
             head = signed(follow(graph, node, first, slot)[1])
             edge = edge_of(graph, node, first, slot)[0]
             if places[head] >= 0 and edge >= 0:  # following a flipped neighbour only ever gets cheaper
-                relief = lesser(forward[edge], _HARD) + lesser(backward[edge], _HARD)
+                relief = lesser(forward[edge], HARD) + lesser(backward[edge], HARD)
                 key = keys[places[head]] - relief
-                if relief >= _HARD:
+                if relief >= HARD:
                     key = _flip_cost(graph, unary, forward, backward, labels, head)
                 _rise(heap, keys, places, signed(places[head]), head, key)
 
@@ -55,18 +53,8 @@ def _flip_greedily(
 def _flip_cost(
     graph: Graph, unary: Floats, forward: Floats, backward: Floats, labels: Bools, node: int
 ) -> float:
-    label = signed(labels[node])
-    cost = lesser(unary[node - graph.margin, 1 - label], _HARD) - lesser(
-        unary[node - graph.margin, label], _HARD
-    )
-    first, count = arcs_of(graph, node)
-    for slot in range(count):
-        edge, is_backward = edge_of(graph, node, first, slot)
-        other = signed(labels[follow(graph, node, first, slot)[1]])
-        if edge >= 0:
-            apart = lesser(forward[edge] if other != is_backward else backward[edge], _HARD)
-            cost += apart if other == label else -apart
-    return float(cost)
+    rise = rise_to_one(graph, unary, forward, backward, labels, node)
+    return -rise if labels[node] else rise
 
 
 @inline

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from dualmrf.cuts.energy import BinaryEnergy
-from dualmrf.cuts.graph import listed_graph
+from dualmrf.cuts.energy import BinaryEnergy, rise_to_one
+from dualmrf.cuts.graph import Graph, listed_graph
 from dualmrf.cuts.mincut import MinCut
 from dualmrf.runtime.arrays import Floats, Ints, starts_of
+from dualmrf.runtime.jit import kernel
+
+_ROUNDING_SWEEPS = 10
 
 
 def doubled(energy: BinaryEnergy) -> BinaryEnergy:
@@ -47,3 +50,26 @@ def _closure_order(cut: MinCut) -> Ints:
     order = np.asarray(csgraph.connected_components(arcs, connection="strong")[1])
     # SciPy numbers components in this order, but does not promise to. Without it they all stay at a half.
     return order if (order[heads] <= order[tails]).all() else np.zeros_like(order)
+
+
+def rounded(energy: BinaryEnergy, solution: Floats) -> Floats:
+    """Labels for the halves: each in turn takes the cheaper one, given its neighbours as they stand."""
+    graph = energy.graph
+    values = np.pad(solution, graph.margin)
+    _round(graph, energy.unary, energy.forward, energy.backward, np.flatnonzero(values == 0.5), values)
+    return values[graph.margin : graph.margin + graph.size]
+
+
+@kernel
+def _round(
+    graph: Graph, unary: Floats, forward: Floats, backward: Floats, nodes: Ints, values: Floats
+) -> None:
+    for _ in range(_ROUNDING_SWEEPS):
+        changes = 0
+        for node in nodes:
+            rise = rise_to_one(graph, unary, forward, backward, values, node)
+            label = 1.0 if rise < 0 else 0.0 if rise > 0 else np.floor(values[node])
+            changes += label != values[node]
+            values[node] = label
+        if changes == 0:
+            return

@@ -90,7 +90,8 @@ class FactorGroup(abc.ABC):
 
     def select(self, chosen: Ints | Bools) -> Self:
         """The group of the chosen factors."""
-        rows = {name: values[chosen] for name, values in vars(self).items() if name != "data"}
+        kept = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        rows = {name: values.take(kept, axis=0) for name, values in vars(self).items() if name != "data"}
         return dataclasses.replace(self, **rows)
 
     @classmethod

@@ -75,7 +75,7 @@ class Counts(FactorGroup):
 
     def count_costs(self) -> Floats:
         """(m, k + 1), weighted."""
-        return self.weights[:, None] * self.data[self.starts[:, None] + np.arange(self.order + 1)]
+        return np.asarray(self.weights[:, None] * self.data[self.starts[:, None] + np.arange(self.order + 1)])
 
     def wide_factors(self) -> list["WideCount"]:
         return [

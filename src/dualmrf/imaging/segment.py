@@ -66,8 +66,8 @@ def segment(
     known, guess, num_classes = _read_hints(scribbles, box, evidence, shape)
     count_cost = None
     if area is not None:
-        least = np.count_nonzero(known == 1)
-        count_cost = hints.area_cost(area, least, least + np.count_nonzero(known < 0), known.size)
+        least = int((known == 1).sum())
+        count_cost = hints.area_cost(area, least, least + int((known < 0).sum()), known.size)
     if smoothing is None:
         smoothing = _USUAL_SMOOTHING["colours" if evidence is None else "probabilities", len(shape)]
     solve = _solver(pixels, known, count_cost, smoothing, spacing)

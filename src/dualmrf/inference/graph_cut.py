@@ -9,16 +9,14 @@ import numpy as np
 from dualmrf.cuts import roof
 from dualmrf.cuts.energy import BinaryEnergy, Choices, is_pairwise
 from dualmrf.cuts.mincut import MinCut
+from dualmrf.factors.base import WideFactor
 from dualmrf.inference.dual_ascent import reduce_or_finish
 from dualmrf.inference.search import Relaxed, Search, UnsupportedModelError
-from dualmrf.messages.sequential import Sequential
 from dualmrf.model.model import Model
-from dualmrf.model.reduction import Reduction, reduce_model
+from dualmrf.model.reduction import Reduction
 from dualmrf.runtime.arrays import Array, Ints
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Status
-
-_COMPLETION_PASSES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,7 @@ def binary_view(search: Search, wants_submodular: bool) -> BinaryView:
     reduction = reduce_or_finish(search)
     require_pairwise(reduction.model, reduction.original_variables, reduction.lowered.wide, search.method)
     if reduction.model.max_labels > 2:
-        (variable,) = reduction.original_variables(reduction.model.num_labels.argmax(keepdims=True))
+        (variable,) = reduction.original_variables(reduction.model.num_labels.argmax(axis=0, keepdims=True))
         raise UnsupportedModelError(
             f"{search.method} needs two labels, but variable {variable} or a factor on it needs more; try expansion"
         )
@@ -70,8 +68,8 @@ def binary_view(search: Search, wants_submodular: bool) -> BinaryView:
 
 
 def require_pairwise(
-    model: Model, original_variables: Callable[[Ints], Ints], wide: list, method: str
-) -> None:  # type: ignore[type-arg]
+    model: Model, original_variables: Callable[[Ints], Ints], wide: list[WideFactor], method: str
+) -> None:
     scopes = [original_variables(group.scopes[0]) for group in model.added_groups if group.order > 2]
     if scopes := [factor.scope for factor in wide] + scopes:
         shown = ", ".join(map(str, np.unique(scopes[0])[:6].tolist())) + ", ..." * (len(scopes[0]) > 6)
@@ -91,7 +89,7 @@ def graph_cut(search: Search) -> None:
 
 def minimize_submodular(search: Search, view: BinaryView) -> None:
     def take_stock(cut: MinCut) -> None:
-        search.raise_bound(view.bound(cut.bound()))
+        search.raise_bound(view.bound(cut.bound()), cut.flow_value())
         search.offer(view.labels(cut.labels()))
 
     _cut_precisely(search, view.energy, take_stock)
@@ -101,7 +99,9 @@ def minimize_submodular(search: Search, view: BinaryView) -> None:
 def qpbo(search: Search) -> None:
     view = binary_view(search, wants_submodular=False)
     cut = _cut_precisely(
-        search, roof.doubled(view.energy), lambda cut: search.raise_bound(view.bound(cut.bound() / 2))
+        search,
+        roof.doubled(view.energy),
+        lambda cut: search.raise_bound(view.bound(cut.bound() / 2), cut.flow_value()),
     )
     solution = roof.half_integral_solution(cut)
     zeros, ones = view.labels(solution > 0.75), view.labels(solution > 0.25)
@@ -112,22 +112,8 @@ def qpbo(search: Search) -> None:
     search.relaxed = Relaxed(
         arrange(pseudomarginals, 0), search.lower_bound, 0.0, arrange(zeros == ones, False)
     )
-    search.offer(zeros)
-    if (zeros != ones).any():
-        search.run.check_time()
-        _complete(search, np.flatnonzero(zeros == ones), zeros)
+    search.offer(view.labels(roof.rounded(view.energy, solution)))
     search.report()
-
-
-def _complete(search: Search, fixed: Ints, labels: Ints) -> None:
-    """Label the variables that the relaxation leaves open, by a little message passing."""
-    reduction = reduce_model(search.model.with_labels(fixed, labels[fixed]))
-    if reduction and reduction.model.num_variables:
-        engine = Sequential(reduction, search.limits)
-        engine.sweep(_COMPLETION_PASSES)
-        search.offer(engine.take_stock()[1])
-    elif reduction:
-        search.offer(reduction.expand(np.zeros(0, np.int64)))
 
 
 def _cut_precisely(search: Search, energy: BinaryEnergy, take_stock: Callable[[MinCut], None]) -> MinCut:
@@ -142,7 +128,7 @@ def _cut_precisely(search: Search, energy: BinaryEnergy, take_stock: Callable[[M
             cut.solve(search.run)
         finally:
             take_stock(cut)
-        limit = None if search.proof() else cut.better_limit()
+        limit = cut.better_limit() if search.gap else None
         if limit == math.inf or search.lower_bound == math.inf:
             search.raise_bound(math.inf)
             search.run.stop(Status.INFEASIBLE)

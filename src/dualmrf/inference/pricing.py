@@ -23,7 +23,7 @@ _USUAL_SLACK = 0.02  # of the gap: stop once further cuts could raise the bound 
 
 class Probe(NamedTuple):
     price: float
-    count: int
+    ones: int
     cost: float  # of the pairwise part alone
     labels: Bools
 
@@ -42,22 +42,22 @@ def search_prices(search: Search, problem: CountedCut) -> None:
         target = int(bounds.argmin())
         search.raise_bound(float(bounds[target]))
         run.iteration += 1
-        fewer = max((p for p in probes if p.count <= target), key=lambda p: (p.count, -p.price), default=None)
-        more = min((p for p in probes if p.count >= target), key=lambda p: (p.count, p.price), default=None)
+        fewer = max((p for p in probes if p.ones <= target), key=lambda p: (p.ones, -p.price), default=None)
+        more = min((p for p in probes if p.ones >= target), key=lambda p: (p.ones, -p.price), default=None)
         slack = math.inf
         if fewer and more:
-            price = (fewer.cost - more.cost) / max(more.count - fewer.count, 1)
-            slack = fewer.cost - price * (target - fewer.count) - floors[target]
+            price = (fewer.cost - more.cost) / max(more.ones - fewer.ones, 1)
+            slack = fewer.cost - price * (target - fewer.ones) - floors[target]
             if slack < search.gap / 2:
                 _fill_between(search, problem, fewer, more)
         else:
             price = _price_beyond(problem, fewer or more, target)
         search.report(can_stall=False)
-        run.check_limits()
-        if slack <= _USUAL_SLACK * search.gap < math.inf or (fewer and more and any(p.price == price for p in probes)):
+        run.check_limits(_USUAL_CUTS)
+        if slack <= _USUAL_SLACK * search.gap < math.inf or (
+            fewer and more and any(p.price == price for p in probes)
+        ):
             run.stop(Status.CONVERGED)
-        if len(probes) >= _USUAL_CUTS and search.limits.max_iterations is None:
-            run.stop(Status.ITERATION_LIMIT)
 
 
 def _is_reachable(problem: CountedCut) -> Bools:
@@ -71,9 +71,9 @@ def _is_reachable(problem: CountedCut) -> Bools:
 def _price_beyond(problem: CountedCut, last: Probe | None, target: int) -> float:
     """A price that moves the count toward a target that no cut has passed yet."""
     assert last is not None
-    sign, costs = math.copysign(1, last.count - target), problem.count_costs
+    sign, costs = math.copysign(1, last.ones - target), problem.count_costs
     chord = (
-        abs(costs[last.count] - costs[target]) / abs(last.count - target) if costs[last.count] < np.inf else 0
+        abs(costs[last.ones] - costs[target]) / abs(last.ones - target) if costs[last.ones] < np.inf else 0
     )
     usual = min(
         typical_size(np.diff(problem.view.energy.unary[:: len(costs) // 500 + 1].clip(max=1e30))),
@@ -88,8 +88,10 @@ def _fill_between(search: Search, problem: CountedCut, fewer: Probe, more: Probe
     is_counted[problem.nodes] = True
     for start, goal in (fewer, more), (more, fewer):
         order, changes = growth_curve(problem.view.energy, start.labels, goal.labels)
-        counts = start.count + np.cumsum(is_counted[order] * np.where(goal.labels[order], 1, -1))
+        counts = start.ones + np.cumsum(is_counted[order] * np.where(goal.labels[order], 1, -1))
         if len(order):
+            with np.errstate(over="ignore", invalid="ignore"):
+                energies = np.cumsum(changes) + problem.count_costs[counts]
             labels = start.labels.copy()
-            labels[order[: int((np.cumsum(changes) + problem.count_costs[counts]).argmin()) + 1]] ^= True
+            labels[order[: int(energies.argmin()) + 1]] ^= True
             search.offer(problem.view.labels(labels))

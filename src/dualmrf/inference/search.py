@@ -67,7 +67,7 @@ class Search:
         self.method = ""
         self.relaxed: Relaxed | None = None
         self.state = None if start is None else start.state
-        self.lower_bound = -math.inf
+        self.lower_bound, self._cancelled = -math.inf, 0.0
         self._best: tuple[Ints | None, float, float] = None, math.inf, 0.0
         self._quantum: float | None = None
         self._reported, self._stalls = (0, math.inf, -math.inf), 0
@@ -101,8 +101,12 @@ class Search:
             self._best = labels, energy, magnitude  # in one step, because Ctrl-C can come at any time
         return is_better
 
-    def raise_bound(self, value: float) -> None:
-        """Take a lower bound, which round-off must not have raised. inf proves infeasibility."""
+    def raise_bound(self, value: float, cancelled: float = 0.0) -> None:
+        """Take a lower bound, which round-off must not have raised. inf proves infeasibility.
+
+        `cancelled` is the size of costs that an exact method had to add up and take away again.
+        """
+        self._cancelled = cancelled
         self.lower_bound = max(self.lower_bound, value)
 
     def proof(self) -> Status | None:
@@ -113,7 +117,7 @@ class Search:
             return None
         # Bounds are rounded down, so only the energy's own terms count, and no huge cost elsewhere.
         unit = 2.0**-52 * self._best[2]
-        round_off = (128 + 2 * math.sqrt(self.model.num_variables)) * unit
+        round_off = (128 + 2 * math.sqrt(self.model.num_variables)) * (unit + 2.0**-54 * self._cancelled)
         # Even beside a huge term, a gap that ordinary costs can explain is not taken for round-off.
         if self.gap <= 2 * unit or (
             self.gap <= round_off and self.gap < 1e-3 * typical_size(self.model.unary)
@@ -159,17 +163,22 @@ class Search:
 
     def _has_converged(self, can_stall: bool) -> bool:
         """Progress must be slow at two reports in a row, since a labelling can lag behind its bound."""
+        tol = self.limits.tol
+        scale = max(abs(self.lower_bound), abs(self.energy) if self.energy < math.inf else 0)
+        if tol is not None and self.gap < tol * scale < math.inf:
+            return True
+        if not can_stall:
+            return False
         iteration, energy, bound = self._reported
         self._reported = self.run.iteration, self.energy, self.lower_bound
         gain = self.lower_bound - bound + (energy - self.energy if energy > self.energy else 0)
-        pace, tol = gain / max(self.run.iteration - iteration, 1), self.limits.tol
-        scale = max(abs(self.lower_bound), abs(self.energy) if self.energy < math.inf else 0)
+        pace = gain / max(self.run.iteration - iteration, 1)
         if tol is None:
             is_slow = pace <= min(_USUAL_PROGRESS * scale, _USUAL_CLOSING * self.gap)
         else:
             is_slow = tol > 0 and pace <= tol * scale
-        self._stalls = self._stalls + 1 if is_slow and can_stall else 0
-        return self._stalls >= 2 or (tol is not None and self.gap < tol * scale < math.inf)
+        self._stalls = self._stalls + 1 if is_slow else 0
+        return self._stalls >= 2
 
 
 def _cheapest_labels(model: Model) -> Ints:

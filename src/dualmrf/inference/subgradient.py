@@ -7,10 +7,10 @@ from dualmrf.inference.search import Search, UnsupportedModelError
 from dualmrf.optimize.dual import dual_iterates
 from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.rounding import rounding_down
-from dualmrf.runtime.run import Pace, Status, check_number
+from dualmrf.runtime.run import check_number
 
 _USUAL_ITERATIONS = 1000
-_PACE = Pace(first=30, growth=1.2)
+_STALL_WINDOW = 30  # iterations; the bound does not rise at every one
 
 
 def subgradient(search: Search, *, gamma: float = 1.0) -> None:
@@ -39,15 +39,12 @@ def subgradient(search: Search, *, gamma: float = 1.0) -> None:
     start = (gamma - 1) * np.subtract(unary[:, 1], unary[:, 0], out=np.zeros(len(unary)), where=is_free)
     iterates = dual_iterates([cut, sort], start, ceiling=lambda: search.energy)
 
-    def advance(count: int) -> None:
-        for _ in range(count):
-            if (iterate := next(iterates, None)) is None:
-                search.run.stop(Status.CONVERGED)
-            search.raise_bound(iterate.value)
-            if search.energy == np.inf:  # the sort's own labels at least obey the count
-                labels = np.zeros(problem.view.energy.graph.size, np.int64)
-                labels[problem.nodes] = iterate.solutions[1]
-                search.offer(problem.view.labels(labels))
-
-    for _ in search.run.checkpoints(advance, _PACE, _USUAL_ITERATIONS):
-        search.report()
+    for iterate in iterates:
+        search.raise_bound(iterate.value)
+        if search.energy == np.inf:  # the sort's own labels at least obey the count
+            labels = np.zeros(problem.view.energy.graph.size, np.int64)
+            labels[problem.nodes] = iterate.solutions[1]
+            search.offer(problem.view.labels(labels))
+        search.run.iteration += 1
+        search.report(can_stall=search.run.iteration % _STALL_WINDOW == 0)
+        search.run.check_limits(_USUAL_ITERATIONS)

@@ -88,10 +88,11 @@ class NetworkAscent(abc.ABC):
     def bound_terms(self) -> Floats: ...
 
     def take_stock(self) -> tuple[float, Ints]:
-        terms = self.bound_terms(), self.wide.minima() if self.wide else [], [self.reduction.model.constant]
+        terms = np.append(self.bound_terms(), self.reduction.model.constant)
+        terms = np.append(terms, self.wide.minima()) if self.wide else terms
         self._decoded[:] = self.duals[: self.network.size]
         labels = self._choose_in_order(repeats=2)  # the second round polishes
-        return sum_down(np.concatenate(terms)), self.wide.repair(labels, self.duals) if self.wide else labels
+        return sum_down(terms), self.wide.repair(labels, self.duals) if self.wide else labels
 
     def polish(self, labels: Ints) -> Ints:
         self._decoded[self._label_places] = self.reduction.restrict(labels)

@@ -9,7 +9,7 @@ import numpy as np
 from dualmrf.factors.base import WideFactor
 from dualmrf.messages.network import Network
 from dualmrf.model.reduction import FIXED, Reduction
-from dualmrf.runtime.arrays import Floats, Ints, ranges
+from dualmrf.runtime.arrays import Bools, Floats, Ints, ranges
 from dualmrf.runtime.rounding import rounding_down
 
 
@@ -61,10 +61,10 @@ class WideExchange:
             np.nan_to_num(duals[self._slot_places], nan=np.inf, posinf=np.inf, neginf=np.inf),
             len(self._unary),
         )
-        return _difference(duals[self._unary_places], handed)
+        return _difference(duals[self._unary_places], handed.astype(float, copy=False))
 
 
-def _returnable(factor: WideFactor, costs: Floats, is_free: Ints) -> Floats:
+def _returnable(factor: WideFactor, costs: Floats, is_free: Bools) -> Floats:
     """The largest part of the min-marginals, by halving, that the factor can lose and keep its minimum."""
     least = factor.minimize(costs)[0]
     if least == np.inf:
@@ -78,4 +78,4 @@ def _returnable(factor: WideFactor, costs: Floats, is_free: Ints) -> Floats:
 
 def _difference(a: Floats, b: Floats) -> Floats:
     """a - b, where inf on either side marks an impossible label."""
-    return np.subtract(a, b, out=np.full(a.shape, np.inf), where=b < np.inf)
+    return np.asarray(np.subtract(a, b, out=np.full(a.shape, np.inf), where=b < np.inf))

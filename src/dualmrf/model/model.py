@@ -220,21 +220,25 @@ class Model:
         given = as_costs(weights, "weights")
         if given.shape not in ((), (len(scopes),)):
             raise ValueError(f"weights must be a number or have shape ({len(scopes)},), not {given.shape}")
+        if not len(scopes):
+            return
         scales = np.full(len(scopes), given)
-        present, sizes = scales != 0, self.num_labels[scopes]
-        if isinstance(cost, Cost):
-            for group in cost.bind(scopes[present], sizes[present], scales[present]) if present.any() else []:
-                if group.order > 1:
-                    self.add_groups([group])
-                for factor in range(len(group) if group.order <= 1 else 0):
-                    self._add(group.scopes[[factor]], group.table(factor, self.num_labels), 1.0, noun)
-        elif len(scopes):
-            tables = self._fit_tables(as_costs(cost, "cost"), scopes, "cost")
-            tables = tables if len(tables) == 1 or present.all() else tables[present]
-            if present.any():
-                self._add_tables(
-                    weighted_tables(tables, scopes[present], sizes[present], scales[present]), tables
-                )
+        tables = None if isinstance(cost, Cost) else self._fit_tables(as_costs(cost, "cost"), scopes, "cost")
+        if not scales.all():
+            present = scales != 0
+            tables = tables if tables is None or len(tables) == 1 else tables[present]
+            scopes, scales = scopes[present], scales[present]
+        if len(scopes) and tables is not None:
+            self._add_tables(weighted_tables(tables, scopes, self.num_labels.take(scopes), scales), tables)
+        elif len(scopes) and isinstance(cost, Cost):
+            self._add_bound(cost.bind(scopes, self.num_labels.take(scopes), scales))
+
+    def _add_bound(self, groups: list[FactorGroup]) -> None:
+        for group in groups:
+            if group.order > 1:
+                self.add_groups([group])
+            for factor in range(len(group) if group.order <= 1 else 0):
+                self.add_factor(group.scopes[factor], group.table(factor, self.num_labels))
 
     def _add_tables(self, groups: list[FactorGroup], tables: Floats) -> None:
         for group in groups:
@@ -249,6 +253,9 @@ class Model:
 
     def _add_to_unary(self, variables: Ints, costs: Floats) -> None:
         self.unary = self.unary.astype(np.float64, copy=False)
+        if costs.size == len(self.unary) and np.array_equal(variables, np.arange(self.num_variables)):
+            self.unary += costs.ravel()
+            return
         positions = self.label_starts[variables, None] + np.arange(costs.shape[1])
         np.add.at(self.unary, positions.ravel(), costs.ravel())
 
@@ -257,9 +264,9 @@ class Model:
         count, order = scopes.shape
         sizes = self.num_labels[scopes]
         shape = tables.shape[1:] if tables.ndim == order + 1 and len(tables) == count else tables.shape
-        misfit = (sizes != shape).any(axis=1) if len(shape) == order else np.ones(count, bool)
+        misfit = sizes != shape if len(shape) == order else np.ones(count, bool)
         if misfit.any():
-            (row,) = first_index(misfit)
+            row = first_index(misfit)[0]
             needed = tuple(sizes[row].tolist())
             raise ValueError(
                 f"{name} has shape {tables.shape}, but variables {scopes[row].tolist()} have {list(needed)} "

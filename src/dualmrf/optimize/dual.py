@@ -31,7 +31,8 @@ def dual_iterates(
     `ceiling` gives the cost of the best point that the caller knows.
     """
     first, second = parts
-    step, direction = step or Level(), np.zeros(len(prices))
+    step = step or Level()
+    direction: Floats = np.zeros(len(prices))
     while True:
         (first_value, first_copy), (second_value, second_copy) = first(prices), second(-prices)
         value = sum_down(np.array([first_value, second_value]))

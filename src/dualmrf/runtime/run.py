@@ -131,9 +131,12 @@ class Run:
         self.status = status
         raise _StopError(self)
 
-    def check_limits(self) -> None:
-        """Stop if the iterations or the time are used up."""
-        if self.limits.max_iterations is not None and self.iteration >= self.limits.max_iterations:
+    def check_limits(self, usual_limit: float = math.inf) -> None:
+        """Stop if the iterations or the time are used up. `usual_limit` applies if the user set neither."""
+        last = self.limits.max_iterations
+        if self.iteration >= (
+            last if last is not None else usual_limit if self.limits.time_limit is None else math.inf
+        ):
             self.stop(Status.ITERATION_LIMIT)
         self.check_time()
 
