@@ -138,7 +138,7 @@ def our_bound(method, unary, edges, weights):
 
 
 def graphs():
-    """graphs that are not grids, against PyMaxflow, and with a fifth of the edges repulsive against thinqpbo"""
+    """other graphs, against PyMaxflow, and with a fifth of the edges repulsive against thinqpbo"""
     for name, (unary, edges, weights) in (
         ("nearest neighbours", neighbour_graph()),
         ("superpixels", superpixel_graph()),

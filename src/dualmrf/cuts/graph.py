@@ -22,6 +22,7 @@ class Graph(NamedTuple):
     size: int
     margin: int
     degree: int  # the largest
+    slots: tuple[int, ...]  # a 0 per arc of a cell, since a tuple's length is compiled in
     offsets: Ints  # per arc of a cell: each direction, followed by its opposite
     first_arcs: Ints | None  # per node, and one more
     links: Ints | None  # (arcs, 2): the head, and the reverse arc
@@ -41,7 +42,14 @@ class Graph(NamedTuple):
 
 def grid_graph(size: int, offsets: Ints) -> Graph:
     graph = Graph(
-        size, int(offsets.max()), 2 * len(offsets), np.outer(offsets, [1, -1]).ravel(), None, None, None
+        size,
+        int(offsets.max()),
+        2 * len(offsets),
+        (0, 0) * len(offsets),
+        np.outer(offsets, [1, -1]).ravel(),
+        None,
+        None,
+        None,
     )
     _check_size(graph.num_arcs)
     return graph
@@ -53,7 +61,7 @@ def listed_graph(size: int, edges: Ints) -> Graph:
     first_arcs = starts_of(degrees).astype(np.uint32)
     links, halves = np.empty((edges.size, 2), np.uint32), np.empty(edges.size, np.uint32)
     _link(edges, first_arcs.copy(), links, halves)
-    return Graph(size, 0, int(degrees.max(initial=0)), np.zeros(0, np.int64), first_arcs, links, halves)
+    return Graph(size, 0, int(degrees.max(initial=0)), (), np.zeros(0, np.int64), first_arcs, links, halves)
 
 
 def _check_size(arcs: int) -> None:
@@ -74,7 +82,7 @@ def _link(edges: Ints, next_arcs: Ints, links: Ints, halves: Ints) -> None:
 @inline
 def arcs_of(graph: Graph, node: int) -> tuple[int, int]:
     """A node's first arc, and how many it has."""
-    return _arcs_of(graph.first_arcs, graph.degree, node)
+    return _arcs_of(graph.first_arcs, len(graph.slots), node)
 
 
 @inline
@@ -103,7 +111,7 @@ def _follow(
 ) -> tuple[np.uint32, np.uint32, np.uint32]:
     if links is None:
         head = node + graph.offsets[np.uint32(slot)]
-        return arc, np.uint32(head), np.uint32(head * graph.degree + (slot ^ 1))
+        return arc, np.uint32(head), np.uint32(head * len(graph.slots) + (slot ^ 1))
     return arc, links[arc, 0], links[arc, 1]
 
 

@@ -121,7 +121,8 @@ def _scan(graph: Graph, flow: Flow, queues: Queues, side: int) -> None:
 
 @inline
 def _augment(
-    graph: Graph, flow: Flow, queues: Queues, near: np.uint32, far: np.uint32, arc: np.uint32, reverse: np.uint32, side: int
+    graph: Graph, flow: Flow, queues: Queues,
+    near: np.uint32, far: np.uint32, arc: np.uint32, reverse: np.uint32, side: int,
 ) -> None:  # fmt: skip
     """Push all that the source's side can supply. What the sink's side cannot take stays there as excess."""
     amount = _supply(graph, flow, near if side > 0 else far, flow.residuals[arc])

@@ -66,7 +66,7 @@ class MinCut:
         self._keep_forests_if_few(change, self._is_solved)
 
     def resume(self, earlier: object) -> None:
-        """Take over the flow of an earlier cut on the same graph, and its forests if the edges are the same."""
+        """Take over an earlier cut's flow on the same graph, and its forests if no edge has changed."""
         if not isinstance(earlier, MinCut) or not self.graph.equals(earlier.graph):
             return
         self._join_blocks()

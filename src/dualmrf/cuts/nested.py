@@ -21,7 +21,8 @@ def growth_curve(energy: BinaryEnergy, start: Bools, goal: Bools) -> tuple[Ints,
 
 @kernel
 def _flip_greedily(
-    graph: Graph, unary: Floats, forward: Floats, backward: Floats, labels: Bools, places: Ints, heap: Ints, keys: Floats
+    graph: Graph, unary: Floats, forward: Floats, backward: Floats,
+    labels: Bools, places: Ints, heap: Ints, keys: Floats,
 ) -> None:  # fmt: skip
     """Heapsort with changing keys: the nodes end up in `heap` in reverse order of their flips."""
     for size in range(len(heap)):

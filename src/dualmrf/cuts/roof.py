@@ -12,7 +12,7 @@ _ROUNDING_SWEEPS = 10
 
 
 def doubled(energy: BinaryEnergy) -> BinaryEnergy:
-    """A submodular energy in which node 2i is x_i and node 2i + 1 is 1 - x_i. Its minimum is twice the LP's."""
+    """A submodular energy in which node 2i is x_i and 2i + 1 is 1 - x_i. Its minimum is twice the LP's."""
     edges, forward, backward = energy.edge_list()
     tails, heads = 2 * edges[:, 0], 2 * edges[:, 1] + (np.minimum(forward, backward) < 0)
     pairs = np.stack([tails, heads, heads ^ 1, tails ^ 1], axis=1).reshape(-1, 2)
@@ -22,7 +22,7 @@ def doubled(energy: BinaryEnergy) -> BinaryEnergy:
 
 
 def half_integral_solution(cut: MinCut) -> Floats:
-    """Each x_i in an LP optimum with as few halves as possible. Some minimum agrees with all its 0s and 1s."""
+    """Each x_i in an LP optimum with the fewest halves. Some minimum agrees with all its 0s and 1s."""
     sides = np.sign(cut.sides[::2])
     if not sides.all():
         order = _closure_order(cut)

@@ -84,7 +84,7 @@ class Counts(FactorGroup):
         ]
 
     def lower(self, lowering: Lowering) -> None:
-        """A chain of running counts, where they need few states: those past the last change of cost are one."""
+        """A chain of running counts, if they need few states. Those past the last change of cost are one."""
         costs = self.count_costs()
         states = 1 + np.max((costs != costs[:, -1:]) * np.arange(1, self.order + 2), axis=1)
         entries = states**2.0 * lowering.num_labels[self.scopes].sum(axis=1)
@@ -150,7 +150,7 @@ class WideCount(WideFactor):
         return unary[:, self.label], rest.min(axis=1), rest.argmin(axis=1)
 
     def _free_part(self, on: Floats, off: Floats) -> tuple[Ints, Floats, Floats, float]:
-        """The variables that have a choice, what the label costs each, the costs of their counts, and the rest."""
+        """The variables with a choice, what the label costs each, their counts' costs, and the rest."""
         is_forced = off == np.inf
         free, forced = np.flatnonzero(~is_forced & (on < np.inf)), np.count_nonzero(is_forced)
         costs = self.count_costs[forced : forced + len(free) + 1]

@@ -94,7 +94,7 @@ def read_scribbles(path: PathLike) -> Ints:
 
 
 def _paint_brightness(values: Array, path: PathLike) -> Array:
-    """0 on the paper, which is transparent, black or white, and otherwise a number that tells paints apart."""
+    """0 on the paper, which is transparent, black or white, and elsewhere a number for each paint."""
     top = max(float(values.max()), 1)
     colours = values[..., :3] / top
     if len(np.unique(colours @ _LUMA)) > _MOST_PAINTS:

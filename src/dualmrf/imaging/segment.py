@@ -89,7 +89,7 @@ def segment(
 def _read_hints(
     scribbles: ArrayLike | None, box: Sequence[int] | None, evidence: Floats | None, shape: tuple[int, ...]
 ) -> tuple[Ints, Ints, int]:
-    """The labels that are certain, those to learn colours from (-1 for neither), and the number of classes."""
+    """The labels that are certain, those to learn colours from (-1 for none), and the number of classes."""
     if scribbles is None and box is None and evidence is None:
         raise ValueError("say what to segment, with scribbles, a box or probabilities")
     known = guess = np.full(shape, -1) if scribbles is None else hints.marked_classes(scribbles, shape)

@@ -48,7 +48,7 @@ class PricedCuts:
         self._cut: MinCut | None = None
 
     def solve(self, prices: Floats) -> tuple[float, Bools]:
-        """A lower bound on that minimum, and the nodes' labels. There is one price, or one per counted node."""
+        """A lower bound on that minimum, and the nodes' labels. Pass one price, or one per counted node."""
         problem, search = self._problem, self._search
         if not isinstance(problem.nodes, slice):
             prices, given = np.zeros(problem.view.energy.graph.size), prices

@@ -65,7 +65,7 @@ def expansion(search: Search) -> None:
 
 
 def expand_labels(search: Search, model: Model, labels: Ints, originals: Ints | slice) -> None:
-    """Cycle through the labels until one gains, or leaves, little. `model` is the search's own, or its lowering."""
+    """Cycle until little is gained, or left to gain. `model` is the search's own, or its lowering."""
     run, fusion, energy = search.run, Fusion(model, search.run), model.evaluate(labels)[0]
     tol = _USUAL_TOL * (model.unary.size > _LARGE_MODEL) if search.limits.tol is None else search.limits.tol
     while True:

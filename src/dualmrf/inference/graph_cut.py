@@ -62,7 +62,8 @@ def binary_view(search: Search, wants_submodular: bool) -> BinaryView:
     if reduction.model.max_labels > 2:
         (variable,) = reduction.original_variables(reduction.model.num_labels.argmax(axis=0, keepdims=True))
         raise UnsupportedModelError(
-            f"{search.method} needs two labels, but variable {variable} or a factor on it needs more; try expansion"
+            f"{search.method} needs two labels, but variable {variable} or a factor on it needs more; "
+            "try expansion"
         )
     return BinaryView.of(reduction.model, reduction)
 
@@ -82,7 +83,8 @@ def graph_cut(search: Search) -> None:
     view = binary_view(search, wants_submodular=True)
     if not view.energy.is_submodular():
         raise UnsupportedModelError(
-            f"graph-cut needs edges that favour agreement, but edge {view.repulsive_edge()} is not submodular; try qpbo"
+            f"graph-cut needs edges that favour agreement, but edge {view.repulsive_edge()} "
+            "is not submodular; try qpbo"
         )
     minimize_submodular(search, view)
 

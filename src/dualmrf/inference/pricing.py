@@ -18,7 +18,7 @@ from dualmrf.runtime.rounding import rounding_down
 from dualmrf.runtime.run import Status
 
 _USUAL_CUTS = 100
-_USUAL_SLACK = 0.02  # of the gap: stop once further cuts could raise the bound by no more than this
+_USUAL_SLACK = 0.001  # of the gap: stop once further cuts could raise the bound by no more than this
 
 
 class Probe(NamedTuple):
@@ -79,7 +79,7 @@ def _price_beyond(problem: CountedCut, last: Probe | None, target: int) -> float
         typical_size(np.diff(problem.view.energy.unary[:: len(costs) // 500 + 1].clip(max=1e30))),
         largest_size(problem.view.energy.forward) or 1.0,
     )
-    return float(last.price + sign * max(abs(last.price), min(chord, usual / 4) or usual / 4))
+    return float(last.price + sign * max(abs(last.price), min(chord, usual) or usual / 4))
 
 
 def _fill_between(search: Search, problem: CountedCut, fewer: Probe, more: Probe) -> None:

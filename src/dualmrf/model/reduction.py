@@ -49,7 +49,7 @@ class Reduction:
         return self.lowered.original_variables(self.variables[variables])
 
     def unary_positions(self, originals: Ints) -> Ints:
-        """(k, L): where each label of these original variables is in the reduced `unary`, or FIXED or LOST."""
+        """(k, L): where each label of these originals is in the reduced `unary`, or FIXED or LOST."""
         variables = np.arange(len(self.domains.sizes))[self.lowered.originals][originals]
         sizes, first = (
             self.domains.sizes[variables],

@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
-# In a kernel, int() leaves an unsigned integer unsigned, and each integer type compiles its own copy of a part.
+# In a kernel, int() leaves an unsigned integer unsigned, and each integer type compiles a part anew.
 signed = cast(Callable[[Any], int], np.int64)
 
 
