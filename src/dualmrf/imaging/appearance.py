@@ -66,7 +66,7 @@ class ColourModel:
     def costs(self, labels: Ints, num_classes: int) -> Floats:
         """(*shape, num_classes): -log p(colour | class), learnt from the cells whose label is not -1."""
         table: Floats = np.stack([self._class_costs(labels == label) for label in range(num_classes)], axis=1)
-        return table.take(self._bins, axis=0)
+        return np.asarray(table.take(self._bins, axis=0))
 
     def _class_costs(self, members: Array) -> Floats:
         from scipy.ndimage import gaussian_filter  # slow to import
