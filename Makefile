@@ -15,6 +15,7 @@ test: .venv/installed-dev
 
 # `make bench ONLY="grids map"` runs those tables alone.
 bench: .venv/installed-bench
+	$(BIN)/pip install --quiet --no-deps pgmax  # its own pins no longer resolve
 	$(BIN)/python -m benchmarks $(ONLY)
 
 .venv/installed-%: pyproject.toml

@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import cuts, message_passing
+from benchmarks import cuts, marginals, message_passing
 from benchmarks.common import DATA
 
 TABLES = {
@@ -15,6 +15,10 @@ TABLES = {
     "expansion": cuts.expansion,
     "cardinality": cuts.cardinality,
     "boxes": cuts.boxes,
+    "accuracy": marginals.accuracy,
+    "junction": marginals.junction,
+    "sweeps": marginals.sweeps,
+    "soft_grids": marginals.soft_grids,
 }
 
 if not DATA.is_dir():

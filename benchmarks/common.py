@@ -2,9 +2,11 @@
 
 import csv
 import importlib
+import multiprocessing
 import os
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,11 @@ def fastest(function, *arguments, repeats=3, **keywords):
         value = function(*arguments, **keywords)
         timings.append(time.perf_counter() - began)
     return min(timings), value
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def geometric_mean(ratios):

@@ -1,9 +1,7 @@
 """Graph cuts and segmentation. The peers are GPL or for research only, and are used nowhere else."""
 
 import csv
-import multiprocessing
 import resource
-from concurrent.futures import ProcessPoolExecutor
 
 import maxflow
 import numpy as np
@@ -14,12 +12,7 @@ from scipy.spatial import KDTree
 from skimage import data, segmentation
 
 import dualmrf as dm
-from benchmarks.common import DATA, fastest, grid_of, tool
-
-
-def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+from benchmarks.common import DATA, fastest, grid_of, in_fresh_process, tool
 
 
 def peer_grid_cut(unary, *weights):

@@ -63,9 +63,14 @@ def pass_seconds(model):
     return fastest(lambda: (engine.sweep(100), model.evaluate(engine.take_stock()[1])))[0] / 100
 
 
+def machine_scale():
+    """How much slower this machine is than the one that timed the C++ solvers."""
+    return run_baseline(tool("vision_energies").ENERGIES["tsukuba"](), 20)[1] / 20 / REFERENCE_PASS_SECONDS
+
+
 def passes():
     """a pass on one thread, against the faster of Kolmogorov's SRMP and TRW-S, scaled to this machine"""
-    scale = run_baseline(tool("vision_energies").ENERGIES["tsukuba"](), 20)[1] / 20 / REFERENCE_PASS_SECONDS
+    scale = machine_scale()
     ratios = []
     for name, row, model in problems("map.tsv"):
         ours, peer = pass_seconds(model) * 1e3, float(row["cpp_ms_per_pass"]) * scale

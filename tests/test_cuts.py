@@ -2,7 +2,7 @@ import signal
 
 import numpy as np
 import pytest
-from reference import as_edge_list, random_cut_model, random_model, spin_glass
+from reference import Enumerated, as_edge_list, random_costs, random_cut_model, random_model, spin_glass
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
@@ -177,3 +177,31 @@ def test_no_expansion_move_improves_the_result():
             np.where(moved, label, result.labels) for label in range(4) for moved in np.ndindex((2,) * 7)
         ]
         assert result.energy <= min(map(model.energy, moves)) + 1e-12
+
+
+def test_tables_with_a_forbidden_row_keep_their_other_constraints():
+    for entries in np.ndindex((2,) * 4):
+        table, model = np.where(np.reshape(entries, (2, 2)), np.inf, 0), dm.Model([2, 2])
+        model.add_pairwise([(0, 1)], table)
+        assert dm.minimize(model, "qpbo").energy == dm.minimize(model).energy == table.min()
+
+
+@pytest.mark.parametrize("method", ["auto", "subgradient", "graph-cut"])
+@pytest.mark.parametrize("scale", [1, 1e-305])
+def test_hard_edges_with_hard_counts(method, scale):
+    for seed in range(120):
+        rng, case = np.random.default_rng(seed), Enumerated([2] * 4)
+        for variable in range(4):
+            case.add([variable], scale * random_costs(rng, "integer", 2, 0.15))
+        case.add(rng.choice(4, 2, replace=False).tolist(), 1 - np.eye(2), weight=np.inf)
+        if method != "graph-cut":
+            costs = scale * np.where(rng.random(5) < 0.6, np.inf, rng.choice([0, 1e6], 5))
+            case.add([0, 1, 2, 3], costs[np.indices([2] * 4).sum(axis=0)], dm.Cardinality(costs))
+        result = dm.minimize(case.model, method, max_iterations=150)
+        assert result.lower_bound <= case.optimum + 1e-9 * scale <= result.energy + 2e-9 * scale
+
+
+def test_a_bare_constraint_is_met():
+    model = dm.Model([2] * 4)
+    model.add_factor(range(4), dm.ExactlyOne())
+    assert dm.minimize(model).energy == 0

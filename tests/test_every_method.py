@@ -39,7 +39,7 @@ def test_promises_hold_on_random_models(method):
     statuses = []
     for seed in range(280):
         for case in random_model(seed), random_cut_model(seed):
-            with contextlib.suppress(dm.UnsupportedModelError):
+            with contextlib.suppress(dm.UnsupportedModelError, dm.TooLargeError):
                 for iterations in 1, 60:
                     result = dm.minimize(case.model, method, max_iterations=iterations)
                     check_promises(case, result)
@@ -54,7 +54,7 @@ def test_promises_hold_after_a_start_from_another_model(method):
         case, rng = (random_model if seed % 2 else random_cut_model)(seed), np.random.default_rng(seed)
         other = case.model.condition({0: 0})
         other.add_unary([len(case.sizes) - 1], random_costs(rng, "real", case.sizes[-1], 0.3))
-        with contextlib.suppress(dm.UnsupportedModelError):
+        with contextlib.suppress(dm.UnsupportedModelError, dm.TooLargeError):
             start = dm.minimize(other, method, max_iterations=5)
             check_promises(case, dm.minimize(case.model, method, start=start, max_iterations=3))
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import dualmrf as dm
 
@@ -111,3 +111,20 @@ def test_a_volume_with_spacing_and_a_limit(run):
     assert (code, mask.shape) == (0, volume.shape)
     assert 0.1 < mask.mean() <= 0.15
     assert run("segment", "v.tif", "--probabilities", "p.npy", "-o", "m.png")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "paints",
+    [["white", (237, 28, 36), (34, 177, 76)], ["black", "grey", "white"], ["black", "black", "white"]],
+)
+def test_soft_brushes(run, paints):
+    layer = Image.new("RGB", (200, 160), paints[0])
+    ImageDraw.Draw(layer).line((9, 13, 190, 17), paints[1], 21)
+    ImageDraw.Draw(layer).line((103, 73, 139, 87), paints[2], 21)
+    layer.resize((50, 40), Image.Resampling.BOX).save("marks.png")
+    Image.fromarray(GREY.astype(np.uint16) * 200).save("a.tif", compression="tiff_lzw")
+    assert (
+        run("segment", "a.tif", "--scribbles", "marks.png", "--box", "15.6,6,45,35", "-o", "mask.npy")[0] == 0
+    )
+    assert np.load("mask.npy").max() == 1
+    assert overlap(np.load("mask.npy")) > 0.95

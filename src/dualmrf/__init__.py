@@ -6,6 +6,10 @@ from dualmrf.factors.pn_potts import PnPotts
 from dualmrf.formats.models import read, write
 from dualmrf.formats.streams import FormatError
 from dualmrf.imaging.segment import segment
+from dualmrf.inference.entropy import bethe_entropy, reweighted_entropy
+from dualmrf.inference.estimation import Marginals
+from dualmrf.inference.exact import best_labellings, sample
+from dualmrf.inference.marginals import marginals
 from dualmrf.inference.minimize import minimize
 from dualmrf.inference.search import Progress, Relaxed, Result, UnsupportedModelError
 from dualmrf.model.grid import costs_from_probabilities, grid, grid_offsets
@@ -19,6 +23,7 @@ __all__ = [
     "Cardinality",
     "ExactlyOne",
     "FormatError",
+    "Marginals",
     "Model",
     "PnPotts",
     "Potts",
@@ -30,11 +35,16 @@ __all__ = [
     "TruncatedLinear",
     "TruncatedQuadratic",
     "UnsupportedModelError",
+    "best_labellings",
+    "bethe_entropy",
     "costs_from_probabilities",
     "grid",
     "grid_offsets",
+    "marginals",
     "minimize",
     "read",
+    "reweighted_entropy",
+    "sample",
     "segment",
     "write",
 ]

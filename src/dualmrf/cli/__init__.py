@@ -8,10 +8,12 @@ import typer
 import dualmrf
 from dualmrf.cli.display import say
 from dualmrf.cli.map import map_command
+from dualmrf.cli.marginals import marginals_command
 from dualmrf.cli.segment import segment_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("map")(map_command)
+app.command("marginals")(marginals_command)
 app.command("segment")(segment_command)
 
 

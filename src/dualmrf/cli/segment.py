@@ -44,12 +44,17 @@ def segment_command(
     images.check_mask_path(output, len(shape))
     if overlay:
         images.check_picture_path(overlay)
+    marks = images.read_scribbles(scribbles) if scribbles else None
+    chances = images.read_array(probabilities) if probabilities else None
+    is_binary = (marks is None or marks.max() <= 2) and (
+        chances is None or chances.size <= 2 * math.prod(shape)
+    )
     with live_progress("segmenting", "iteration", "energy", "lower_bound", "gap") as show:
         result = segment(
             pixels,
-            scribbles=images.read_scribbles(scribbles) if scribbles else None,
+            scribbles=marks,
             box=None if box is None else _numbers(box, "--box"),  # type: ignore[arg-type]
-            probabilities=images.read_array(probabilities) if probabilities else None,
+            probabilities=chances,
             area=None if area is None else _parse_area(area, math.prod(shape)),
             smoothing=smoothing,
             spacing=picture.spacing if spacing is None else _numbers(spacing, "--spacing"),
@@ -62,7 +67,7 @@ def segment_command(
         raise ValueError(
             f"no mask was written: the solver stopped ({result.status}) before one obeyed the hints"
         )
-    images.write_mask(result.labels, output, is_binary=bool(result.labels.max() <= 1))
+    images.write_mask(result.labels, output, bool(is_binary))
     if overlay:
         from dualmrf.plotting.overlay import overlay as draw
 

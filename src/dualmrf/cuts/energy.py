@@ -153,7 +153,7 @@ def _split(
     noise += _NOISE * (lesser(a, c) + lesser(b, d))
     a, c = _take_minimum(a, c, unary, head, 0)
     b, d = _take_minimum(b, d, unary, head, 1)
-    return (-a, -d) if a + d > noise else (b, c)
+    return (-a, -d) if a + d > (noise if noise < np.inf else 0) else (b, c)
 
 
 @inline

@@ -131,7 +131,7 @@ class MinCut:
         is_hard = max(energy.forward.max(initial=0), energy.backward.max(initial=0)) == np.inf
         if not is_hard and 32 * (self.flow_value() + terms / self._scale) > self.limit:
             return None
-        cost, finite = _cut_cost(energy, self.labels())
+        cost, finite = _cut_cost(energy, self._prices, self.labels())
         if cost == np.inf:
             return np.inf if self.flow_value() > 2 * finite else self.limit * _HEADROOM
         return 2 * cost if self.flow_value() < cost < self.limit / 32 else None
@@ -198,11 +198,12 @@ def _first_limit(energy: BinaryEnergy) -> float:
     return finite * _HEADROOM if highest else finite
 
 
-def _cut_cost(energy: BinaryEnergy, labels: Bools) -> tuple[float, float]:
+def _cut_cost(energy: BinaryEnergy, prices: Floats, labels: Bools) -> tuple[float, float]:
     """What the labels cost beyond each node's cheaper label, and the most that feasible labels could."""
     edges, forward, backward = energy.edge_list()
     tails, heads = labels[edges.T]
     unary = energy.unary.astype(np.float64)
+    unary[:, 1] += prices
     with np.errstate(invalid="ignore"):
         extra = unary - unary.min(axis=1, keepdims=True)
     paid = np.concatenate(

@@ -32,11 +32,16 @@ class WideFactor(abc.ABC):
     def min_marginals(self, unary: Floats) -> Floats:
         """That least cost, (k, L), with each variable held to each label."""
 
+    @abc.abstractmethod
+    def soft_marginals(self, unary: Floats, scale: float) -> Floats:
+        """-log Σ exp(-(scale * the factor's cost + unary)), (k, L), with each variable held to each label."""
+
 
 class Lowering(Protocol):
     """What a group can turn itself into."""
 
     num_labels: Ints
+    keeps_sums: bool  # whether summing over the new variables, not minimising, must give the factor back
 
     def add_variables(self, unary: Floats, after: Ints) -> Ints:
         """New variables with costs (*after.shape, L), each to be visited after that original variable."""

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from dualmrf.factors.base import Cost, FactorGroup, Lowering, WideFactor
 from dualmrf.factors.checks import as_costs
+from dualmrf.factors.count_tree import count_messages
 from dualmrf.factors.table import weighted_tables
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.run import check_number
@@ -141,6 +142,12 @@ class WideCount(WideFactor):
         marginals = (if_off - np.where(off < np.inf, off, 0))[:, None] + unary
         marginals[:, self.label] = np.where(on < np.inf, if_on, np.inf)
         return np.asarray(base + marginals)
+
+    def soft_marginals(self, unary: Floats, scale: float) -> Floats:
+        rest = np.where(np.arange(unary.shape[1]) == self.label, np.inf, unary)
+        off = -np.logaddexp.reduce(-rest, axis=1)
+        without = count_messages(np.stack([off, unary[:, self.label]], axis=1), scale * self.count_costs)
+        return unary + np.where(np.arange(unary.shape[1]) == self.label, without[:, 1:], without[:, :1])
 
     def _two_ways(self, unary: Floats) -> tuple[Floats, Floats, Ints]:
         """Each variable's cost with the label, its least cost without, and which label that is."""

@@ -60,6 +60,10 @@ class Agreements(FactorGroup):
 
     def lower(self, lowering: Lowering) -> None:
         """A new variable for the region's label, with one more value for having none."""
+        if lowering.keeps_sums:
+            for factor in range(len(self)):
+                self._add_chain(lowering, factor)
+            return
         is_hard = self.data[self.starts + 1] == np.inf
         caps = np.where(is_hard, np.inf, self.weights)
         slopes = np.where(self.truncations == 1, caps, np.nextafter(caps / self.truncations, 0))
@@ -78,6 +82,35 @@ class Agreements(FactorGroup):
                 caps,
                 slopes,
             )
+
+    def _add_chain(self, lowering: Lowering, factor: int) -> None:
+        """The potential is exp(-cap), plus a bonus if few variables leave some label. A chain counts them.
+
+        Its state is that label and the count so far, or a last one for the term with no bonus.
+        """
+        scope, costs = (
+            np.sort(self.scopes[factor]),
+            self.weights[factor] * self.data[self.starts[factor] :][: self.order + 1],
+        )
+        cap, sizes = costs[-1], lowering.num_labels[scope]
+        counts = int(np.count_nonzero(costs < cap))
+        if 2 * (counts - 1) >= self.order:  # two labels could both earn the bonus
+            lowering.add_tables(self.scopes[[factor]], self.table(factor, lowering.num_labels))
+            return
+        label, count = np.divmod(np.arange(sizes.max() * counts), counts)
+        unary = np.zeros((self.order + 1, len(label) + 1))
+        unary[0, :-1], unary[-1] = (
+            np.where(count, np.inf, 0),
+            np.append(costs[count] - np.log(-np.expm1(costs[count] - cap)), cap),
+        )
+        states = lowering.add_variables(unary, after=np.append(scope[0] - 1, scope))
+        for size in np.unique(sizes).tolist():
+            left = label[:, None] != np.arange(size)
+            reached = np.where(count[:, None] + left < counts, np.arange(len(label))[:, None] + left, -1)
+            table = np.where(
+                np.vstack([reached, [len(label)] * size])[..., None] == np.arange(len(label) + 1), 0, np.inf
+            )
+            lowering.add_tables(np.stack([states[:-1], scope, states[1:]], axis=1)[sizes == size], table)
 
     def _add_stars(
         self, lowering: Lowering, chosen: Ints, meanings: Ints, caps: Floats, slopes: Floats

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 
 from dualmrf.formats.streams import FormatError
 from dualmrf.runtime.arrays import Array, Ints
@@ -66,9 +66,23 @@ def _read_tiff_stack(path: PathLike) -> Picture | None:
         if series.axes in ("YX", "YXS") and first.dtype == np.uint8 and len(file.pages) == 1:
             return None
         is_paged = len(file.series) > 1 and all(each.shape == series.shape for each in file.series)
-        values = np.stack([each.asarray() for each in file.series]) if is_paged else series.asarray()
-        axes = "Z" * is_paged + series.axes
-        channels = [at for at, axis in enumerate(axes) if axis in "SC"]
+        axes, shape = "Z" * is_paged + series.axes, (len(file.series),) * is_paged + series.shape
+        if first.compression in (
+            tifffile.COMPRESSION.LZW,
+            tifffile.COMPRESSION.JPEG,
+        ):  # only Pillow decodes these
+            with Image.open(path) as image:
+                values = np.array([np.asarray(page) for page in ImageSequence.Iterator(image)]).reshape(shape)
+        else:
+            values = np.stack([each.asarray() for each in file.series]) if is_paged else series.asarray()
+        axes = "".join(axis for axis, size in zip(axes, shape, strict=True) if size > 1 or axis in "YX")
+        values = (
+            values.reshape([size for size in values.shape if size > 1]) if len(axes) < len(shape) else values
+        )
+        # A plain stack that was saved for ImageJ calls its slices channels.
+        channels = [
+            at for at, axis in enumerate(axes) if axis in "SC" and (values.shape[at] <= 4 or len(axes) > 3)
+        ]
         values = np.moveaxis(values, channels[0], -1) if channels else values
         spacing = None
         if (depth := (file.imagej_metadata or {}).get("spacing")) and "Z" in axes:
@@ -77,36 +91,45 @@ def _read_tiff_stack(path: PathLike) -> Picture | None:
 
 
 def read_scribbles(path: PathLike) -> Ints:
-    """0 where unmarked, and 1, 2, ... for the paints from the darkest to the brightest."""
+    """0 where unmarked, and 1, 2, ... for the classes: as numbered, or else from the darkest paint."""
     values, has_channels, _ = read_picture(path, keeps_alpha=True)
-    if has_channels or (has_channels is None and values.ndim == 3 and values.shape[-1] in (3, 4)):
-        values = _paint_brightness(values, path)
-    elif values.dtype == np.uint8 and np.mean(values == 255) > 0.5:
-        values = np.where(values == 255, 0, 3 + values.astype(int))  # drawn on white paper
-    paints = np.unique(values[values != 0])
-    if len(paints) > _MOST_PAINTS:
-        raise FormatError(
-            path, f"holds {len(paints)} different values; scribbles need one flat paint per class"
-        )
-    if paints.max(initial=0) <= 2 and values.dtype.kind in "iu":  # already class numbers
-        return values.astype(np.int64)
-    return np.where(values == 0, 0, 1 + np.searchsorted(paints, values))
+    if Path(path).suffix.lower() != ".npy" and has_channels:
+        with _decoding(path), Image.open(path) as image:
+            indices = np.asarray(ImageOps.exif_transpose(image)) if image.mode == "P" else None
+        if indices is not None and indices.max() <= 2 and np.mean(indices == 0) > 0.5:
+            return indices.astype(np.int64)
+    has_channels = values.ndim == 3 and values.shape[-1] in (3, 4) if has_channels is None else has_channels
+    if not has_channels and values.dtype != bool and np.isin(values, np.arange(_MOST_PAINTS)).all():
+        numbers = np.unique(values[values > 0])
+        return np.where(
+            values > 0, 1 + np.searchsorted(numbers, values) if numbers.max(initial=0) > 2 else values, 0
+        ).astype(np.int64)
+    return _classes_of_paints(values if has_channels else values[..., None], path)
 
 
-def _paint_brightness(values: Array, path: PathLike) -> Array:
-    """0 on the paper, which is transparent, black or white, and elsewhere a number for each paint."""
-    top = max(float(values.max()), 1)
-    colours = values[..., :3] / top
-    if len(np.unique(colours @ _LUMA)) > _MOST_PAINTS:
-        colours = colours.round()  # soft brushes and JPEG blur the edges of pure paints
-        if np.median(np.abs(colours - values[..., :3] / top).max(axis=-1)) > 0.05:
-            raise FormatError(
-                path, "looks like a photograph; draw scribbles on a black, white or transparent layer"
-            )
-    is_clear = values[..., 3] < top / 2 if values.shape[-1] == 4 else np.zeros(values.shape[:-1], bool)
-    is_white = colours.min(axis=-1) == 1
-    is_paper = is_clear if is_clear.any() else is_white if is_white.mean() > 0.5 else ~colours.any(axis=-1)
-    return np.where(is_paper, 0, 1 + colours @ _LUMA)
+def _classes_of_paints(values: Array, path: PathLike) -> Ints:
+    """A paint is a colour that fills the inside of strokes. Their soft edges count as unmarked."""
+    from scipy.ndimage import minimum_filter  # slow to import
+
+    alpha, colours = (
+        (values[..., 3], values[..., :3]) if values.shape[-1] == 4 else (np.ones(values.shape[:-1]), values)
+    )
+    colours = colours / max(float(colours.max()), 1e-9)
+    if Path(path).suffix.lower() in (".jpg", ".jpeg"):
+        colours = (colours * 2).round() / 2
+    brightness = np.where(alpha > 0, 1 + (colours @ _LUMA if colours.shape[-1] == 3 else colours[..., 0]), 0)
+    paints, counts = np.unique(brightness, return_counts=True)
+    paper = 0 if paints[0] == 0 else 2 if np.mean(brightness > 1.999) > 0.5 else 1
+    if len(paints) > 4:
+        flat = brightness[minimum_filter(brightness, 3) == -minimum_filter(-brightness, 3)]
+        paints, counts = np.unique(flat, return_counts=True)
+        paints = paints[counts >= 5]
+    is_paper = np.abs(paints - paper) < 1e-6
+    if len(paints) > _MOST_PAINTS or is_paper.all() or (len(paints) > 3 and not is_paper.any()):
+        raise FormatError(path, "needs strokes of one flat paint per class, on black, white or transparent")
+    paints = paints[~is_paper]
+    first = 2 if len(paints) == 1 else 1  # a lone paint marks the object
+    return np.where(np.isin(brightness, paints), first + np.searchsorted(paints, brightness), 0)
 
 
 def check_mask_path(path: PathLike, ndim: int) -> None:

@@ -74,8 +74,20 @@ def _build_model(numbers: Floats, is_log: bool, path: PathLike) -> Model:
         elif order == 1:
             np.add.at(model.unary, ranges(model.label_starts[variables[:, 0]], entries[factors]), costs)
         else:
-            model.add_groups([dense_tables(costs, variables, model.num_labels[variables], starts[:-1])])
+            model.add_groups([dense_tables(costs, variables, model.num_labels[variables], starts[:-1])], [])
+    model.add_groups([], _in_file_order(scopes, orders[orders > 1]))
     return model
+
+
+def _in_file_order(scopes: dict[int, Ints], orders: Ints) -> list[Ints]:
+    """A block for each run of factors with the same order."""
+    firsts, used, blocks = np.flatnonzero(np.diff(orders, prepend=0)), dict.fromkeys(scopes, 0), []
+    for order, length in zip(
+        orders[firsts].tolist(), np.diff(firsts, append=len(orders)).tolist(), strict=True
+    ):
+        blocks.append(scopes[order][used[order] : used[order] + length])
+        used[order] += length
+    return blocks
 
 
 def _count(numbers: Floats, at: int, noun: str) -> int:
@@ -216,3 +228,17 @@ def read_evidence(path: PathLike) -> dict[int, int]:
 def write_solution(labels: Ints, path: PathLike) -> None:
     """The MAP solution format: the word MAP, then the number of variables and each one's label."""
     write_text(path, ["MAP\n", _line([labels.size, *labels.ravel().tolist()])])
+
+
+def write_marginals(probabilities: Floats, num_labels: Ints, path: PathLike) -> None:
+    """The MAR format: the number of variables, then each one's label count and probabilities."""
+    rows = (
+        _line([count, *row[:count]])[:-1]
+        for count, row in zip(num_labels.tolist(), probabilities.tolist(), strict=True)
+    )
+    write_text(path, ["MAR\n", " ".join([str(len(num_labels)), *rows]), "\n"])
+
+
+def write_log_z(log_z: float, path: PathLike) -> None:
+    """The PR format, whose logarithm has base 10."""
+    write_text(path, ["PR\n", _line([float(log_z) / math.log(10)])])

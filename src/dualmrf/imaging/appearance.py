@@ -15,6 +15,8 @@ _WEAKEST_EDGE = 0.02  # of the smoothing, so that noise alone never makes a boun
 def with_channels(image: ArrayLike, has_channels: bool | None) -> Floats:
     """(*shape, channels) in float32, from 0 to 1. By default a last axis of up to 4 is taken for channels."""
     values = as_numbers(image, "image")
+    while values.ndim > 2 + bool(has_channels) and len(values) == 1:  # a batch of one
+        values = values[0]
     if has_channels is None:
         has_channels = values.ndim == 4 or (values.ndim == 3 and values.shape[-1] <= 4)
         if has_channels and values.shape[-1] == 4 and np.ptp(values[..., 3]) == 0:

@@ -37,7 +37,7 @@ def check_every_class_is_marked(classes: Ints, num_classes: int) -> None:
 
 def inside_box(box: Sequence[int], shape: tuple[int, ...]) -> Bools:
     """The box is (x0, y0, x1, y1), or (x0, y0, z0, x1, y1, z1), and excludes x1, y1 and z1."""
-    corners = as_integers(box, "box")
+    corners = as_integers(np.round(as_numbers(box, "box")), "box")
     if corners.shape != (2 * len(shape),):
         raise ValueError(
             f"the box must be {'x0,y0,x1,y1' if len(shape) == 2 else 'x0,y0,z0,x1,y1,z1'}, not {box}"
@@ -54,11 +54,12 @@ def inside_box(box: Sequence[int], shape: tuple[int, ...]) -> Bools:
 def probability_costs(probabilities: ArrayLike, shape: tuple[int, ...]) -> Floats:
     """(*shape, L), from the object's probability alone, or from classes on the first or the last axis."""
     values = given = as_numbers(probabilities, "probabilities")
+    if (values < 0).any() or (values > 1.001).any():
+        raise ValueError("the probabilities lie outside 0 to 1; apply a sigmoid or a softmax to logits first")
     while values.ndim > len(shape) and len(values) == 1:
         values = values[0]
     if values.shape in (shape, (*shape, 1)):
         values = values.reshape(shape)
-        costs_from_probabilities(values)  # names a bad entry by the user's own index
         values = np.stack([1 - values.clip(max=1), values], axis=-1)
     if shape not in (values.shape[:-1], values.shape[1:]):
         raise ValueError(f"the probabilities have shape {given.shape}, but the image has {shape}")
@@ -80,6 +81,8 @@ def area_cost(area: Area, least: int, most: int, size: int) -> Cardinality:
         return round(value * size) if 0 < value < 1 else value
 
     is_range = isinstance(area, tuple | list)
+    if is_range and len(area) == 2 and area[1] == 1 and 0 < (area[0] or 0) < 1:  # type: ignore[arg-type, index]
+        area = area[0], None  # type: ignore[index]
     if is_range and len(area) != 2:  # type: ignore[arg-type]
         raise ValueError(f"area must be a target or (least, most), not {area}")
     low, high = (cells(area[0], 0), cells(area[1], size)) if is_range else (cells(area, 0),) * 2  # type: ignore[index, arg-type]

@@ -72,17 +72,23 @@ def segment(
         smoothing = _USUAL_SMOOTHING["colours" if evidence is None else "probabilities", len(shape)]
     solve = _solver(pixels, known, count_cost, smoothing, spacing)
 
-    colours = ColourModel(pixels) if evidence is None else None
-    for _ in range(_BOX_ROUNDS if colours and box is not None else 1):
-        left = None if time_limit is None else max(time_limit - (clock() - began), 0)
-        costs = colours.costs(guess, num_classes) if colours else evidence
-        result = solve(costs, time_limit=left, threads=threads, callback=callback)
-        is_settled = np.mean(result.labels != guess) < _SETTLED or not result.labels.any()
-        if is_settled or result.status in (Status.INTERRUPTED, Status.TIME_LIMIT):
-            break
-        guess = result.labels
-        if time_limit is not None and time_limit - (clock() - began) < 2 * result.seconds:
-            break  # a round that is cut short would be worse than this one
+    colours, result = ColourModel(pixels) if evidence is None else None, None
+    try:
+        for _ in range(_BOX_ROUNDS if colours and box is not None else 1):
+            left = None if time_limit is None else max(time_limit - (clock() - began), 0)
+            costs = colours.costs(guess, num_classes) if colours else evidence
+            latest = solve(costs, time_limit=left, threads=threads, callback=callback)
+            if latest.status in (Status.INTERRUPTED, Status.TIME_LIMIT):  # a finished round is worth more
+                result = dataclasses.replace(result or latest, status=latest.status)
+                break
+            result, previous, guess = latest, guess, latest.labels
+            if np.mean(guess != previous) < _SETTLED or not guess.any():
+                break
+    except KeyboardInterrupt:
+        if result is None:
+            raise
+        result = dataclasses.replace(result, status=Status.INTERRUPTED)
+    assert result is not None
     return dataclasses.replace(result, seconds=clock() - began)
 
 

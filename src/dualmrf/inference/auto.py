@@ -1,5 +1,7 @@
 """The default method, which chooses among the others from the model's structure."""
 
+import math
+
 from dualmrf.cuts.energy import is_pairwise
 from dualmrf.factors.distance import Distance, Distances
 from dualmrf.inference import dual_ascent
@@ -18,7 +20,11 @@ def auto(search: Search) -> None:
     model = search.model
     if problem := CountedCut.of(search):
         search.method = "graph-cut"
-        search_prices(search, problem)
+        with search.run:
+            search_prices(search, problem)
+        if search.energy == math.inf and search.run.status in (Status.CONVERGED, Status.ITERATION_LIMIT):
+            search.run.check_limits()
+            _pass_messages(search)  # hard edges can make every cut jump over the allowed counts
     elif model.max_labels > 2 or not _try_cut(search):
         _pass_messages(search)
 

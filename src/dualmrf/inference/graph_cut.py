@@ -120,7 +120,7 @@ def qpbo(search: Search) -> None:
 
 def _cut_precisely(search: Search, energy: BinaryEnergy, take_stock: Callable[[MinCut], None]) -> MinCut:
     """Cut, and again if the cut shows that infinite or huge costs need another scale."""
-    cut, limit = MinCut(energy.graph, search.run), None
+    cut, limit, was_lowered = MinCut(energy.graph, search.run), None, False
     while True:
         cut.load(energy, limit)
         if limit is None:
@@ -134,6 +134,8 @@ def _cut_precisely(search: Search, energy: BinaryEnergy, take_stock: Callable[[M
         if limit == math.inf or search.lower_bound == math.inf:
             search.raise_bound(math.inf)
             search.run.stop(Status.INFEASIBLE)
-        if limit is None:
+        if limit is None or (was_lowered and limit > cut.limit):
             search.run.iteration += 1
             return cut
+        was_lowered = limit < cut.limit
+        search.run.check_time()

@@ -1,8 +1,8 @@
 """The entry point for finding the labelling of least energy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from dualmrf.inference import auto, dual_ascent, expansion, graph_cut, subgradient
+from dualmrf.inference import auto, dual_ascent, exact, expansion, graph_cut, subgradient
 from dualmrf.inference.search import Progress, Result, Search
 from dualmrf.model.model import Model
 from dualmrf.runtime.run import Limits
@@ -17,12 +17,30 @@ METHODS: dict[str, Callable[..., None]] = {
     "graph-cut": graph_cut.graph_cut,
     "qpbo": graph_cut.qpbo,
     "expansion": expansion.expansion,
+    "exact": exact.minimize_exactly,
 }
 
 
-def check_method(method: object) -> None:
-    if not isinstance(method, str) or method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+def check_method(method: object, methods: Mapping[str, object] = METHODS) -> None:
+    if not isinstance(method, str) or method not in methods:
+        raise ValueError(f"method must be one of {', '.join(methods)}, not {method!r}")
+
+
+def check_call(
+    model: object,
+    method: str,
+    methods: Mapping[str, Callable[..., None]],
+    options: Mapping[str, object],
+    start: object,
+    result: type,
+) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a dualmrf.Model, not {type(model).__name__}")
+    check_method(method, methods)
+    if start is not None and not isinstance(start, result):
+        raise TypeError(f"start must be an earlier {result.__name__}, not {type(start).__name__}")
+    if unknown := options.keys() - (methods[method].__kwdefaults__ or {}).keys():
+        raise TypeError(f"the method {method!r} has no keyword {min(unknown)!r}")
 
 
 def minimize(
@@ -54,13 +72,7 @@ def minimize(
 
     Ctrl-C returns the best answer so far, with the status `interrupted`.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a dualmrf.Model, not {type(model).__name__}")
-    check_method(method)
-    if start is not None and not isinstance(start, Result):
-        raise TypeError(f"start must be an earlier result of minimize, not {type(start).__name__}")
-    if unknown := options.keys() - (METHODS[method].__kwdefaults__ or {}).keys():
-        raise TypeError(f"minimize with method {method!r} has no keyword {min(unknown)!r}")
+    check_call(model, method, METHODS, options, start, Result)
     search = Search(model, Limits(tol, time_limit, max_iterations, memory_limit, threads), start, callback)
     search.method = method
     with search.run:

@@ -40,6 +40,14 @@ def search_prices(search: Search, problem: CountedCut) -> None:
             np.maximum(floors, -price * counts + value, out=floors)
             bounds = floors + problem.count_costs
         target = int(bounds.argmin())
+        if (
+            search.energy == math.inf and len(probes) == 1
+        ):  # so that an early stop has something that counts right
+            goal = labels.copy()
+            goal[problem.nodes] = (problem.view.energy.unary[problem.nodes] < np.inf)[
+                :, int(target > count)
+            ] == (target > count)
+            _fill_between(search, problem, probes[0], probes[0]._replace(labels=goal), both_ways=False)
         search.raise_bound(float(bounds[target]))
         run.iteration += 1
         fewer = max((p for p in probes if p.ones <= target), key=lambda p: (p.ones, -p.price), default=None)
@@ -82,11 +90,13 @@ def _price_beyond(problem: CountedCut, last: Probe | None, target: int) -> float
     return float(last.price + sign * max(abs(last.price), min(chord, usual) or usual / 4))
 
 
-def _fill_between(search: Search, problem: CountedCut, fewer: Probe, more: Probe) -> None:
+def _fill_between(
+    search: Search, problem: CountedCut, fewer: Probe, more: Probe, both_ways: bool = True
+) -> None:
     """Cuts jump over some counts, so also try the labellings on a path from one cut to the other."""
     is_counted = np.zeros(len(more.labels), bool)
     is_counted[problem.nodes] = True
-    for start, goal in (fewer, more), (more, fewer):
+    for start, goal in [(fewer, more), (more, fewer)][: 1 + both_ways]:
         order, changes = growth_curve(problem.view.energy, start.labels, goal.labels)
         counts = start.ones + np.cumsum(is_counted[order] * np.where(goal.labels[order], 1, -1))
         if len(order):

@@ -11,8 +11,9 @@ from dualmrf.messages import beliefs
 from dualmrf.messages.network import Network
 from dualmrf.messages.program import Program
 from dualmrf.messages.wide import WideExchange
+from dualmrf.model.model import Model
 from dualmrf.model.reduction import Reduction
-from dualmrf.runtime.arrays import Floats, Ints, ranges
+from dualmrf.runtime.arrays import Floats, Ints, ranges, scrambled
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, Pace
 
@@ -49,7 +50,36 @@ class SavedDuals:
     reduction_labels: Ints
     label_starts: Ints
 
-    def entries(self) -> tuple[Ints, Ints]:
+    @classmethod
+    def of(cls, reduction: Reduction, network: Network, duals: Floats) -> "SavedDuals":
+        """Keys are hashes. A collision could only slow a start, since any finite duals are valid."""
+        slots = network.slots
+        codes = scrambled(reduction.variables[slots.variables])
+        keys = scrambled(np.add.reduceat(codes, np.flatnonzero(slots.positions == 0)))[slots.factors] + codes
+        return cls(
+            duals,
+            keys,
+            network.slot_starts,
+            slots.variables,
+            reduction.original_labels(),
+            reduction.model.label_starts,
+        )
+
+    def fill_from(self, earlier: object, model: Model) -> None:
+        """Copy the earlier dual variables that have the same names as ours."""
+        if not isinstance(earlier, SavedDuals) or not len(earlier.slot_keys):
+            return
+        (old_keys, old_places), (keys, places) = earlier._entries(), self._entries()
+        if not np.array_equal(old_keys, keys):
+            order = np.argsort(old_keys)
+            matches = order[np.searchsorted(old_keys, keys, sorter=order).clip(max=len(order) - 1)]
+            is_found = old_keys[matches] == keys
+            old_places, places = old_places[matches[is_found]], places[is_found]
+        # Labels that were impossible may be possible now, and costs that were huge may be gone.
+        values = earlier.duals[old_places]
+        self.duals[places] = np.where(np.abs(values) <= 100 * model.largest_cost(), values, 0)
+
+    def _entries(self) -> tuple[Ints, Ints]:
         """Each dual variable's key and its place."""
         sizes = np.diff(self.label_starts)[self.slot_variables]
         labels = self.reduction_labels[ranges(self.label_starts[self.slot_variables], sizes)]
@@ -120,33 +150,8 @@ class NetworkAscent(abc.ABC):
 
     @property
     def state(self) -> SavedDuals:
-        network, model = self.network, self.reduction.model
-        variables, labels = network.slots.variables, self.reduction.original_labels()
-        return SavedDuals(
-            self.duals, self._slot_keys(), network.slot_starts, variables, labels, model.label_starts
-        )
+        return SavedDuals.of(self.reduction, self.network, self.duals)
 
     def resume(self, state: object) -> None:
-        if not isinstance(state, SavedDuals) or not len(state.slot_keys):
-            return
-        (old_keys, old_places), (keys, places) = state.entries(), self.state.entries()
-        if not np.array_equal(old_keys, keys):
-            order = np.argsort(old_keys)
-            matches = order[np.searchsorted(old_keys, keys, sorter=order).clip(max=len(order) - 1)]
-            is_found = old_keys[matches] == keys
-            old_places, places = old_places[matches[is_found]], places[is_found]
-        # Labels that were impossible may be possible now, and costs that were huge may be gone.
-        values = state.duals[old_places]
-        self.duals[places] = np.where(np.abs(values) <= 100 * self.reduction.model.largest_cost(), values, 0)
+        self.state.fill_from(state, self.reduction.model)
         self.refresh()
-
-    def _slot_keys(self) -> Ints:
-        """A hash of each slot's variable and scope, so that a changed model still finds its duals.
-
-        A collision could only slow the start, since any finite duals are valid.
-        """
-        slots = self.network.slots
-        codes = self.reduction.variables[slots.variables] * 0x2545F4914F6CDD1D + 1
-        codes = (codes ^ (codes >> 31)) * 0x2545F4914F6CDD1D
-        scope_codes = np.add.reduceat(codes, np.flatnonzero(slots.positions == 0)) if len(codes) else codes
-        return np.asarray(scope_codes[slots.factors] * 0x1B873593 + codes)

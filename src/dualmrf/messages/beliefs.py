@@ -17,6 +17,17 @@ def belief_at(duals: Floats, at: int, stride: int, degree: int, width: int) -> V
 
 
 @inline
+def store_belief(duals: Floats, block: int, stride: int, degree: int, target: Floats, width: int) -> float:
+    """Returns its minimum."""
+    low = splat(np.inf, duals, width)
+    for label in range(0, stride, width):
+        belief = belief_at(duals, block + label, stride, degree, width)
+        store(target, label, belief)
+        low = lesser(belief, low)
+    return lowest(low)
+
+
+@inline
 def finite_or_inf(values: Vector) -> Vector:
     """Arithmetic on an impossible label can give NaN or -inf, but the label stays impossible."""
     return where(absolute(values) < np.inf, values, np.inf)
@@ -32,12 +43,7 @@ def share(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int
     for at in range(0, len(tasks), 6):
         block, stride, degree, first, count, parts = fields(tasks, at, 6)
         stride = stride if width > 2 else width
-        low = splat(np.inf, duals, width)
-        for label in range(0, stride, width):
-            belief = belief_at(duals, block + label, stride, degree, width)
-            store(scratch, label, belief)
-            low = lesser(belief, low)
-        least, fraction = lowest(low), 1 / parts
+        least, fraction = store_belief(duals, block, stride, degree, scratch, width), 1 / parts
         for label in range(0, stride, width):
             part = (load(scratch, label, width) - least) * fraction
             for slot in range(count):

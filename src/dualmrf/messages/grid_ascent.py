@@ -24,18 +24,17 @@ _ENTRIES_PER_THREAD = 50_000
 
 
 def suits_strips(model: Model) -> bool:
+    if model.lattice is None or not fills_strips(model):
+        return False
+    cost, count = model.lattice.cost, model.lattice.num_labels
+    is_wide = isinstance(cost, Distance) and cost.power == 2 and cost.reached_cap(count) > _WIDEST_PARABOLA**2
+    return not is_wide and _fits_float32(model.lattice, model.unary)
+
+
+def fills_strips(model: Model) -> bool:
     """Whether the model is a plain grid that fills the vectors well enough."""
     lattice = model.lattice
     if lattice is None or model.added_groups or len(lattice.shape) < 2 or model.num_variables < _FEWEST_CELLS:
-        return False
-    cost = lattice.cost
-    if (
-        isinstance(cost, Distance)
-        and cost.power == 2
-        and cost.reached_cap(lattice.num_labels) > _WIDEST_PARABOLA**2
-    ):
-        return False
-    if not _fits_float32(lattice, model.unary):
         return False
     strips = Strips.of(lattice)
     used = model.num_variables / (strips.number * strips.duration * LANES)

@@ -72,7 +72,7 @@ def pack(strips: Strips, source: Source, packed: Packed, work: Workspace, counte
         for time in range(strips.duration):
             _pack_unary(strips, source, packed, strip, time, work.staged)
             for side in range(2):
-                _stage_weights(strips, source, strip, time, side, packed.weights[strip, time, side])
+                stage_weights(strips, source, strip, time, side, packed.weights[strip, time, side])
         strip = next_ticket(counters)
 
 
@@ -85,7 +85,7 @@ def sweep(strips: Strips, packed: Packed, count: int, work: Workspace, counters:
         for done in range(strips.duration):
             keep_in_step(strips, counters, ticket, done)
             strip, time = position(strips, ticket, done, side == 0)
-            places = _receive(strips, work, done, side)
+            places = receive(strips, work.rings, work.carry, done, side)
             _share(places, packed.unary[strip, time], packed.tilts[strip, time], work, side, True)
             _send(strips, places, packed.weights[strip, time, side], work, done, side)
         keep_in_step(strips, counters, ticket, strips.duration)
@@ -108,9 +108,9 @@ def certify(
         bound = lost = splat(0.0, sums, LANES)
         for time in range(strips.duration):
             keep_in_step(strips, counters, strip, time)
-            term = _stage_unary(strips, source, strip, time, unary)
-            _stage_weights(strips, source, strip, time, 0, weights)
-            places = _receive(strips, work, time, 0)
+            term = stage_unary(strips, source, strip, time, unary)
+            stage_weights(strips, source, strip, time, 0, weights)
+            places = receive(strips, work.rings, work.carry, time, 0)
             _share(places, unary, packed.tilts[strip, time], work, 0, False)
             _copy_labels(unary, packed.unary[strip, time])
             term += _send(strips, places, weights, work, time, 0) / source.scale
@@ -154,23 +154,23 @@ def choose(
 
 
 @inline
-def _receive(strips: Strips, work: Workspace, done: int, side: int) -> Places:
+def receive(strips: Strips, rings: Floats, carry: Floats, done: int, side: int) -> Places:
     """Find this step's messages in the rings, and move those that cross rows to their cell's lane."""
-    num_labels, places, ring = work.carry.shape[2], strips.delays, 0
-    for at in range(0, len(work.rings) if done == 0 else 0, LANES):
-        store(work.rings, at, splat(0, work.rings, LANES))
+    num_labels, places, ring = carry.shape[2], strips.delays, 0
+    for at in range(0, len(rings) if done == 0 else 0, LANES):
+        store(rings, at, splat(0, rings, LANES))
     for direction in range(len(strips.delays)):
         delay = strips.delays[direction]
         at = (ring + (done % delay if delay > 1 else 0)) * num_labels * LANES
         places, ring = tuple_setitem(places, direction, at), ring + delay
         if strips.crossings[direction]:
-            carried = work.carry[direction, done - delay + LANES * strips.lag]
+            carried = carry[direction, done - delay + LANES * strips.lag]
             for label in range(num_labels):
-                sent = load(work.rings, at + label * LANES, LANES)
+                sent = load(rings, at + label * LANES, LANES)
                 moved = (
                     shift(sent, entry(carried, label), -1) if side else shift(sent, entry(carried, label), 1)
                 )
-                store(work.rings, at + label * LANES, moved)
+                store(rings, at + label * LANES, moved)
     return places
 
 
@@ -223,15 +223,22 @@ def _send(strips: Strips, places: Places, weights: Floats, work: Workspace, done
             taken += convolution.convolve_quadratic(
                 rings, at, count, weight, work.cap, work.spare, work.limits, LANES
             )
-        if strips.crossings[direction]:
-            leaving = work.carry[direction, done]
-            for label in range(count):
-                leaving[label] = entry(rings, at + label * LANES + (0 if side else LANES - 1))
+    carry_over(strips, places, rings, work.carry, done, side)
     return taken
 
 
 @inline
-def _stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: Floats) -> Vector:
+def carry_over(strips: Strips, places: Places, rings: Floats, carry: Floats, done: int, side: int) -> None:
+    """Keep the last lane's messages that cross rows, for the next strip."""
+    for direction in range(len(places)):
+        if strips.crossings[direction]:
+            leaving = carry[direction, done]
+            for label in range(len(leaving)):
+                leaving[label] = entry(rings, places[direction] + label * LANES + (0 if side else LANES - 1))
+
+
+@inline
+def stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: Floats) -> Vector:
     """Gather one vector's unary costs, scaled and less their minimum, which is returned."""
     count = source.unary.shape[1]
     for each in range(LANES):
@@ -252,12 +259,12 @@ def _stage_unary(strips: Strips, source: Source, strip: int, time: int, staged: 
 def _pack_unary(
     strips: Strips, source: Source, packed: Packed, strip: int, time: int, staged: Floats
 ) -> None:
-    _stage_unary(strips, source, strip, time, staged)
+    stage_unary(strips, source, strip, time, staged)
     _copy_labels(staged, packed.unary[strip, time])
 
 
 @inline
-def _stage_weights(strips: Strips, source: Source, strip: int, time: int, side: int, staged: Floats) -> None:
+def stage_weights(strips: Strips, source: Source, strip: int, time: int, side: int, staged: Floats) -> None:
     for each in range(LANES):
         cell = cell_at(strips, strip, time, each)
         for direction in range(len(strips.offsets)):

@@ -31,8 +31,11 @@ class Slots(NamedTuple):
 
 
 class Network:
-    def __init__(self, model: Model, limits: Limits, copies: int) -> None:
-        """`copies` is the number of arrays with this layout that the method needs, apart from decoding."""
+    def __init__(self, model: Model, limits: Limits, copies: int, temperatures: Floats | None = None) -> None:
+        """`copies` is the number of arrays with this layout that the method needs, apart from decoding.
+
+        With a temperature per factor, messages are those of sum-product.
+        """
         self.model = model
         self.groups = model.groups()
         self.slots = self._list_slots()
@@ -51,8 +54,19 @@ class Network:
         first_slot = 0
         for group in self.groups:
             slots = first_slot + np.arange(group.scopes.size).reshape(group.scopes.shape)
-            self.senders += senders_of(group, model.num_labels, slots, self.slot_starts[slots], packer)
+            self.senders += senders_of(
+                group,
+                model.num_labels,
+                slots,
+                self.slot_starts[slots],
+                packer,
+                None if temperatures is None else temperatures[self.slots.factors[slots[:, 0]]],
+            )
             first_slot += slots.size
+        if temperatures is not None:  # each variable's own, in the order of its slots
+            in_blocks = np.lexsort((self.slot_starts, self.slots.variables))
+            first = packer.add_rows(temperatures[self.slots.factors[in_blocks]][None])
+            self.first_temperatures = first + starts_of(self.degrees)[:-1]
         limits.require_memory(needed + 8 * packer.size, "message passing")
         self.costs = packer.pack()
         scratch_size = max(packer.scratch_size, int(self.strides.max())) + 16

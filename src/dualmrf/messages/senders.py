@@ -8,7 +8,7 @@ import numpy as np
 from dualmrf.factors.base import FactorGroup
 from dualmrf.factors.distance import Distances
 from dualmrf.factors.table import Tables, next_index
-from dualmrf.messages import distance_messages, table_messages
+from dualmrf.messages import distance_messages, soft_messages, table_messages
 from dualmrf.messages.program import Operation
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, starts_of
 from dualmrf.runtime.jit import kernel
@@ -60,29 +60,52 @@ class CostPacker:
 
 
 def senders_of(
-    group: FactorGroup, num_labels: Ints, slots: Ints, places: Ints, packer: CostPacker
+    group: FactorGroup,
+    num_labels: Ints,
+    slots: Ints,
+    places: Ints,
+    packer: CostPacker,
+    temperatures: Floats | None,
 ) -> list[Sender]:
     """slots and places, both (m, k), are the numbers of the group's slots and their starts in `duals`."""
     assert isinstance(group, Tables)
     sizes = num_labels[group.scopes]
     if not isinstance(group, Distances):
-        return _table_senders(group, sizes, slots, places, packer)
+        return _table_senders(group, sizes, slots, places, packer, temperatures)
     is_potts, largest = group.caps <= 1, sizes.max(axis=1)
-    is_small = (largest <= np.where(is_potts, 4, 16 * group.powers)) | (sizes.min(axis=1) <= 4)
+    is_table = (largest <= np.where(is_potts, 4, 16 * group.powers)) | (sizes.min(axis=1) <= 4)
+    if temperatures is not None:
+        is_table |= ~is_potts | (sizes[:, 0] != sizes[:, 1]) | (group.caps == 0)
     senders = []
-    for make, chosen in (_table_senders, is_small), (_distance_senders, ~is_small):
+    for make, chosen in (_table_senders, is_table), (_distance_senders, ~is_table):
         if chosen.any():
-            senders += make(group.select(chosen), sizes[chosen], slots[chosen], places[chosen], packer)
+            chosen_temperatures = None if temperatures is None else temperatures[chosen]
+            senders += make(
+                group.select(chosen),
+                sizes[chosen],
+                slots[chosen],
+                places[chosen],
+                packer,
+                chosen_temperatures,
+            )
     return senders
 
 
 def _distance_senders(
-    group: Distances, sizes: Ints, slots: Ints, places: Ints, packer: CostPacker
+    group: Distances, sizes: Ints, slots: Ints, places: Ints, packer: CostPacker, temperatures: Floats | None
 ) -> list[Sender]:
-    numbers = packer.add_rows(np.stack([group.weights, group.caps], axis=1))
+    hard = [group.weights, group.caps]
+    numbers = packer.add_rows(
+        np.stack(
+            hard if temperatures is None else [hard[0] * hard[1], temperatures, 1 / temperatures], axis=1
+        )
+    )
     packer.need_scratch(3 * sizes.max() + 8)
     kinds = [
-        (distance_messages.send_potts, (group.caps <= 1) & (sizes[:, 0] == sizes[:, 1])),
+        (
+            (distance_messages if temperatures is None else soft_messages).send_potts,
+            (group.caps <= 1) & (sizes[:, 0] == sizes[:, 1]),
+        ),
         (distance_messages.send_linear, (group.powers == 1) | (group.caps <= 1)),
         (distance_messages.send_quadratic, np.ones(len(group), bool)),
     ]
@@ -98,28 +121,36 @@ def _distance_senders(
     return senders
 
 
-def _table_senders(group: Tables, sizes: Ints, slots: Ints, places: Ints, packer: CostPacker) -> list[Sender]:
+def _table_senders(
+    group: Tables, sizes: Ints, slots: Ints, places: Ints, packer: CostPacker, temperatures: Floats | None
+) -> list[Sender]:
     """Each position gets a copy of the table with that axis last, so that messages read it in order."""
     owners, table_of = _distinct_tables(group, sizes)
-    weights, weight_of = np.unique(group.weights, return_inverse=True)
-    weight_starts = packer.add_rows(weights[:, None])[weight_of]
+    kernels = table_messages if temperatures is None else soft_messages
+    if temperatures is None:
+        weights, weight_of = np.unique(group.weights, return_inverse=True)
+        weight_starts = packer.add_rows(weights[:, None])[weight_of]
+    else:
+        weight_starts = packer.add_rows(np.stack([group.weights, temperatures, 1 / temperatures], axis=1))
     is_binary = (sizes == 2).all(axis=1) & (group.order <= 3)
     senders = []
     for position in range(group.order):
         others = [axis for axis in range(group.order) if axis != position]
-        is_large = (group.order == 2) & (sizes[:, position] > 12) & (sizes[:, others[0]] > 8)
+        is_large = (
+            (group.order == 2 and temperatures is None)
+            & (sizes[:, position] > 12)
+            & (sizes[:, others[0]] > 8)
+        )
         axes, use = [*others, position], places[owners, position]
         tables = _pack_tables(group, sizes, owners, axes, use, is_large[owners], packer)
         head = np.stack([places[:, position], tables[table_of], weight_starts], axis=1)
         columns = padded(sizes[:, position])
         if is_binary.any():
-            function = (
-                table_messages.send_binary_pair if group.order == 2 else table_messages.send_binary_triple
-            )
+            function = kernels.send_binary_pair if group.order == 2 else kernels.send_binary_triple
             records = np.hstack([head, places[:, others]])[is_binary]
             senders.append(Sender(Operation(function, 2), slots[is_binary, position], records))
         if not is_binary.all():
-            function = table_messages.send_pair if group.order == 2 else table_messages.send_higher_order
+            function = kernels.send_pair if group.order == 2 else kernels.send_higher_order
             sources = np.stack([places[:, others], sizes[:, others]], axis=2).reshape(len(group), -1)
             records = np.column_stack([head, columns, np.full(len(group), len(others)), sources])
             for width, chosen in (2, ~is_binary & (columns == 2)), (4, ~is_large & (columns > 2)):

@@ -4,10 +4,17 @@ import numpy as np
 
 from dualmrf.messages import beliefs
 from dualmrf.messages.ascent import NetworkAscent
+from dualmrf.messages.network import Network
 from dualmrf.messages.program import Jobs, Program
 from dualmrf.model.reduction import Reduction
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.run import Limits
+
+
+def onward_slots(network: Network, ends: Bools, is_forward: bool) -> tuple[Ints, Ints]:
+    """Per variable, the run of its slots whose factors go on in this direction: (slots before it, length)."""
+    onward = np.bincount(network.slots.variables[~ends], minlength=len(network.degrees))
+    return np.zeros_like(onward) if is_forward else network.degrees - onward, onward
 
 
 class Sequential(NetworkAscent):
@@ -35,8 +42,7 @@ class Sequential(NetworkAscent):
     def _pass(self, jobs: Jobs, begins: Bools, ends: Bools, is_forward: bool) -> Program:
         network = self.network
         variables, degrees = network.slots.variables, network.degrees
-        onward = np.bincount(variables[~ends], minlength=len(degrees))
-        skipped: Ints = np.zeros_like(onward) if is_forward else degrees - onward
+        skipped, onward = onward_slots(network, ends, is_forward)
         first_onward = network.block_starts + (1 + skipped) * network.strides
         shares = np.maximum(np.maximum(onward, degrees - onward), 1)
         if self.wide:

@@ -40,7 +40,9 @@ def send_binary_triple(tasks: Ints, costs: Floats, duals: Floats, scratch: Float
 def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     for at in range(0, len(tasks), 7):
         target, table, weight_at, columns, _, source, rows = fields(tasks, at, 7)
-        _send(costs, table, entry(costs, weight_at), rows, columns, duals, source, duals, target, width)
+        send_columns(
+            costs, table, entry(costs, weight_at), rows, columns, duals, source, duals, target, width
+        )
     return 0.0
 
 
@@ -96,14 +98,14 @@ def send_higher_order(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats
     at = 0
     while at < len(tasks):
         target, table, weight_at, columns, others = fields(tasks, at, 5)
-        rows = _add_over_rows(tasks, at + 5, others, duals, scratch)
-        _send(costs, table, entry(costs, weight_at), rows, columns, scratch, 0, duals, target, width)
+        rows = add_over_rows(tasks, at + 5, others, duals, scratch)
+        send_columns(costs, table, entry(costs, weight_at), rows, columns, scratch, 0, duals, target, width)
         at += 5 + 2 * others
     return 0.0
 
 
 @inline
-def _add_over_rows(tasks: Ints, at: int, others: int, duals: Floats, sums: Floats) -> int:
+def add_over_rows(tasks: Ints, at: int, others: int, duals: Floats, sums: Floats) -> int:
     """Fill `sums` with each row's total λ, from the (source, size) pairs at `at`. Returns the row count."""
     source, rows = fields(tasks, at + 2 * others - 2, 2)
     for row in range(0, rows, 2):
@@ -119,7 +121,7 @@ def _add_over_rows(tasks: Ints, at: int, others: int, duals: Floats, sums: Float
 
 
 @inline
-def _send(
+def send_columns(
     costs: Floats, table: int, weight: float, rows: int, columns: int,
     addends: Floats, first: int, duals: Floats, target: int, width: int,
 ) -> None:  # fmt: skip

@@ -33,10 +33,10 @@ class WideExchange:
             is_free = entries >= 0
             handed[is_free] += beliefs[entries[is_free]]
             returned = _returnable(factor, handed, is_free)
-            handed[:] = _difference(handed, returned)
+            handed[:] = difference(handed, returned)
             beliefs[entries[is_free]] = returned[is_free]
             with rounding_down():
-                unary[entries[is_free]] = _difference(unary[entries[is_free]], handed[is_free])
+                unary[entries[is_free]] = difference(unary[entries[is_free]], handed[is_free])
         duals[self._unary_places] = unary
 
     def minima(self) -> Floats:
@@ -61,7 +61,7 @@ class WideExchange:
             np.nan_to_num(duals[self._slot_places], nan=np.inf, posinf=np.inf, neginf=np.inf),
             len(self._unary),
         )
-        return _difference(duals[self._unary_places], handed.astype(float, copy=False))
+        return difference(duals[self._unary_places], handed.astype(float, copy=False))
 
 
 def _returnable(factor: WideFactor, costs: Floats, is_free: Bools) -> Floats:
@@ -71,11 +71,11 @@ def _returnable(factor: WideFactor, costs: Floats, is_free: Bools) -> Floats:
         return np.zeros_like(costs)
     spare = np.where(is_free, np.maximum(factor.min_marginals(costs) - least, 0), 0)
     slack, part = 1e-14 * np.abs(costs).sum(where=costs < np.inf), 0.5
-    while part * len(costs) > 1 and factor.minimize(_difference(costs, part * spare))[0] < least - slack:
+    while part * len(costs) > 1 and factor.minimize(difference(costs, part * spare))[0] < least - slack:
         part /= 2
     return np.asarray(part * spare)  # one part in k always fits, as in MPLP
 
 
-def _difference(a: Floats, b: Floats) -> Floats:
+def difference(a: Floats, b: Floats) -> Floats:
     """a - b, where inf on either side marks an impossible label."""
     return np.asarray(np.subtract(a, b, out=np.full(a.shape, np.inf), where=b < np.inf))

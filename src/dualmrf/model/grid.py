@@ -61,7 +61,7 @@ def grid(
         )
         model.lattice = _with_signed_cost(lattice)
     else:
-        model.add_groups(lattice.groups(model.variable_ids))
+        model.add_groups(lattice.groups(model.variable_ids), [lattice.edges(model.variable_ids)[0]])
     return model
 
 

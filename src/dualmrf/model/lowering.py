@@ -28,10 +28,10 @@ class Lowered:
         return np.searchsorted(self.originals, variables).clip(max=len(self.originals) - 1)
 
 
-def lower_model(model: Model) -> Lowered:
+def lower_model(model: Model, keeps_sums: bool = False) -> Lowered:
     if all(isinstance(group, Tables) for group in model.added_groups):
         return Lowered(model, slice(None), [])
-    lowering = _Lowering(model)
+    lowering = _Lowering(model, keeps_sums)
     for group in model.groups():
         group.lower(lowering)
     return lowering.finish()
@@ -40,8 +40,8 @@ def lower_model(model: Model) -> Lowered:
 class _Lowering:
     """Collects what the groups become. New variables are numbered after the others until the end."""
 
-    def __init__(self, model: Model) -> None:
-        self.num_labels = model.num_labels
+    def __init__(self, model: Model, keeps_sums: bool) -> None:
+        self.num_labels, self.keeps_sums = model.num_labels, keeps_sums
         self._sizes, self._unary = [model.num_labels], [model.unary]
         self._ranks: list[Ints] = [2 * np.arange(model.num_variables)]
         self._count = model.num_variables

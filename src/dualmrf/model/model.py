@@ -53,6 +53,7 @@ class Model:
         self._label_starts: Ints | None = None
         self._groups: list[FactorGroup] = []
         self._is_merged = True
+        self._scopes: list[Ints] = []
 
     @classmethod
     def from_unary(cls, num_labels: Ints, unary: Floats) -> Self:
@@ -107,6 +108,13 @@ class Model:
         """All factors on two or more variables, with the lattice's edges listed."""
         return (self.lattice.groups(self.variable_ids) if self.lattice else []) + self.added_groups
 
+    def factor_scopes(self) -> list[Ints]:
+        """The factors on two or more variables, in the order in which they were added, as blocks (m, k).
+
+        A grid's own edges come first, direction by direction, without those of weight 0.
+        """
+        return ([self.lattice.edges(self.variable_ids)[0]] if self.lattice else []) + self._scopes
+
     def add_unary(self, variables: ArrayLike, costs: ArrayLike) -> None:
         """Add costs, (n, L), to the variables, (n,). Costs of shape (L,) go to each of them."""
         chosen, values = as_integers(variables, "variables").reshape(-1, 1), as_costs(costs, "costs")
@@ -136,8 +144,9 @@ class Model:
             raise ValueError(f"variables must have shape (k,) or (m, k), not {scopes.shape}")
         self._add(np.atleast_2d(scopes), cost, weights, "factor")
 
-    def add_groups(self, groups: list[FactorGroup]) -> None:
-        """Adopt groups, unchecked. For builders inside the package."""
+    def add_groups(self, groups: list[FactorGroup], scopes: list[Ints] | None = None) -> None:
+        """Adopt groups, unchecked, and note their scopes, or else these. For builders inside the package."""
+        self._scopes += [group.scopes for group in groups if len(group)] if scopes is None else scopes
         for group in groups:
             if len(group):
                 self._groups.append(group)
@@ -146,7 +155,7 @@ class Model:
     def copy(self) -> Self:
         """A model that can be added to without changing this one."""
         twin = copy.copy(self)
-        twin.unary, twin._groups = self.unary.copy(), list(self._groups)
+        twin.unary, twin._groups, twin._scopes = self.unary.copy(), list(self._groups), list(self._scopes)
         return twin
 
     def without(self, group: FactorGroup) -> Self:
@@ -224,6 +233,7 @@ class Model:
             return
         scales = np.full(len(scopes), given)
         tables = None if isinstance(cost, Cost) else self._fit_tables(as_costs(cost, "cost"), scopes, "cost")
+        given_scopes = scopes
         if not scales.all():
             present = scales != 0
             tables = tables if tables is None or len(tables) == 1 else tables[present]
@@ -232,18 +242,19 @@ class Model:
             self._add_tables(weighted_tables(tables, scopes, self.num_labels.take(scopes), scales), tables)
         elif len(scopes) and isinstance(cost, Cost):
             self._add_bound(cost.bind(scopes, self.num_labels.take(scopes), scales))
+        self._scopes += [given_scopes] * (scopes.shape[1] > 1)
 
     def _add_bound(self, groups: list[FactorGroup]) -> None:
         for group in groups:
             if group.order > 1:
-                self.add_groups([group])
+                self.add_groups([group], [])
             for factor in range(len(group) if group.order <= 1 else 0):
                 self.add_factor(group.scopes[factor], group.table(factor, self.num_labels))
 
     def _add_tables(self, groups: list[FactorGroup], tables: Floats) -> None:
         for group in groups:
             if group.order > 1:
-                self.add_groups([group])
+                self.add_groups([group], [])
                 continue
             costs = group.weights[:, None] * group.data[group.starts[:, None] + np.arange(tables.shape[1])]
             if group.order == 1:

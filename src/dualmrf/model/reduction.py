@@ -48,6 +48,16 @@ class Reduction:
     def original_variables(self, variables: Ints) -> Ints:
         return self.lowered.original_variables(self.variables[variables])
 
+    def reduced_numbers(self) -> Ints:
+        """Each original variable's number in the reduced model, or -1."""
+        numbers = np.full(len(self.domains.sizes), -1)
+        numbers[self.variables] = np.arange(len(self.variables))
+        return numbers[self.lowered.originals]
+
+    def free_variables(self, originals: Ints) -> Ints:
+        numbers = self.reduced_numbers()[originals]
+        return np.asarray(numbers[numbers >= 0])
+
     def unary_positions(self, originals: Ints) -> Ints:
         """(k, L): where each label of these originals is in the reduced `unary`, or FIXED or LOST."""
         variables = np.arange(len(self.domains.sizes))[self.lowered.originals][originals]
@@ -68,9 +78,12 @@ class Reduction:
         return self.domains.labels[ranges(self.domains.starts[self.variables], self.model.num_labels)]
 
 
-def reduce_model(model: Model) -> Reduction | None:
-    """The reduction of a model, or None if its hard constraints prove it infeasible."""
-    lowered = lower_model(model)
+def reduce_model(model: Model, keeps_sums: bool = False) -> Reduction | None:
+    """The reduction of a model, or None if its hard constraints prove it infeasible.
+
+    With `keeps_sums` it has the same log Z and marginals, too.
+    """
+    lowered = lower_model(model, keeps_sums)
     model = lowered.model
     groups: list[Tables] = model.groups()  # type: ignore[assignment]
     domains = allowed_labels(model)
@@ -85,7 +98,13 @@ def reduce_model(model: Model) -> Reduction | None:
     rewriter = _Rewriter(model, reduced, domains, np.where(is_free, np.cumsum(is_free) - 1, len(variables)))
     constants = rewriter.rewrite(groups, shared)
     reduced.constant = sum_down(np.concatenate([[model.constant], unary[~is_free_label], constants]))
-    return None if reduced.constant == math.inf else Reduction(reduced, lowered, variables, domains)
+    reduction = Reduction(reduced, lowered, variables, domains)
+    for factor in list(lowered.wide):
+        if not len(reduction.free_variables(factor.scope)):
+            labels = reduction.expand(np.zeros(len(variables), np.int64))[factor.scope]
+            reduced.constant = sum_down(np.array([reduced.constant, factor.cost(labels)]))
+            lowered.wide.remove(factor)
+    return None if reduced.constant == math.inf else reduction
 
 
 def _choose_labels(

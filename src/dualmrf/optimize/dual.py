@@ -11,6 +11,7 @@ from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.rounding import sum_down
 
 Part = Callable[[Floats], tuple[float, Floats]]  # prices -> (min over z of f(z) + prices · z, that z)
+_LONGEST_STEP = 1e295  # past this, sums of prices would overflow
 
 
 class DualIterate(NamedTuple):
@@ -41,7 +42,10 @@ def dual_iterates(
         if not supergradient.any() or value == math.inf:
             return
         direction = _deflected(supergradient, direction)
-        prices = prices + step(value, _dot(direction, direction), ceiling()) * direction
+        length = step(value, _dot(direction, direction), ceiling())
+        if not length < _LONGEST_STEP:
+            return
+        prices = prices + length * direction
 
 
 def _deflected(supergradient: Floats, previous: Floats) -> Floats:

@@ -60,6 +60,23 @@ def join(arrays: list[Array], dtype: type = np.int64) -> Array:
     return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype, casting="unsafe")
 
 
+def scrambled(numbers: Ints) -> Ints:
+    """A hash of each number, whose sums tell sets apart."""
+    codes = numbers * 0x2545F4914F6CDD1D + 0x1B873593
+    codes = (codes ^ (codes >> 31)) * 0x2545F4914F6CDD1D
+    return np.asarray(codes ^ (codes >> 29))
+
+
+def soft_minima(costs: Floats, starts: Ints, temperatures: Floats | float) -> tuple[Floats, Floats]:
+    """-T log Σ exp(-cost / T) of each block, and its probabilities, which are 0 if all its costs are inf."""
+    sizes, lows = np.diff(starts), np.minimum.reduceat(costs, starts[:-1]).astype(float)
+    excess = costs - np.repeat(np.where(lows < np.inf, lows, 0), sizes)
+    with np.errstate(over="ignore"):
+        masses = np.exp(-excess / (np.repeat(temperatures, sizes) if np.ndim(temperatures) else temperatures))
+    totals = np.add.reduceat(masses, starts[:-1]).clip(min=1)
+    return lows - temperatures * np.log(totals), masses / np.repeat(totals, sizes)
+
+
 def typical_size(values: Floats) -> float:
     """The median size of the finite values that are not zero, from a sample. inf if it holds none."""
     sizes = np.abs(values.ravel()[:: values.size // 500 | 1])

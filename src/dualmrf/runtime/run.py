@@ -1,5 +1,6 @@
 """One call of any solver: its limits, its history, its callback, and why it stopped."""
 
+import contextlib
 import enum
 import math
 import numbers
@@ -104,7 +105,7 @@ class Run:
         self._callback = callback
         self._columns = ("iteration", "seconds", *columns)
         self._rows: list[tuple[float, ...]] = []
-        self._began = clock()
+        self._began, self._deadline = clock(), math.inf if limits.time_limit is None else limits.time_limit
 
     def __enter__(self) -> Self:
         return self
@@ -121,11 +122,22 @@ class Run:
 
     @property
     def seconds_left(self) -> float:
-        return math.inf if self.limits.time_limit is None else self.limits.time_limit - self.seconds
+        return self._deadline - self.seconds
 
     @property
     def history(self) -> History:
         return {name: np.array([row[at] for row in self._rows]) for at, name in enumerate(self._columns)}
+
+    @contextlib.contextmanager
+    def at_most(self, share: float) -> Iterator[None]:
+        """A stage that may use a share of the time that is left, and whose `stop` ends only itself."""
+        deadline = self._deadline
+        self._deadline = self.seconds + share * self.seconds_left
+        try:
+            with self:
+                yield
+        finally:
+            self._deadline = deadline
 
     def stop(self, status: Status) -> NoReturn:
         self.status = status

@@ -133,6 +133,21 @@ def absolute(typing: Any, a: Any) -> Any:
 
 
 @primitive
+def floor(typing: Any, a: Any) -> Any:
+    return _elementwise(_llvm_function("floor"), a)
+
+
+@primitive
+def joined(typing: Any, low: Any, high: Any) -> Any:
+    """One vector from two."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _shuffle(builder, values[0], values[1], list(range(2 * low.width)))
+
+    return VectorType(low.dtype, 2 * low.width)(low, high), emit
+
+
+@primitive
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
     return _elementwise(_llvm_function("fmuladd"), a, b, c)

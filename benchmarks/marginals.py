@@ -1,0 +1,156 @@
+"""Marginals and log Z."""
+
+import resource
+from concurrent.futures.process import BrokenProcessPool
+
+import numpy as np
+
+import dualmrf as dm
+from benchmarks.common import DATA, fastest, geometric_mean, in_fresh_process, problems
+from benchmarks.message_passing import machine_scale
+
+PEER_MEMORY = 12 * 10**9
+PEER_CPU_SECONDS = 30
+
+
+def total_variation(result, row, model):
+    """The mean over variables, against the competition's exact marginals."""
+    numbers = np.array((DATA / row["marginals"]).read_text().split()[2:], float)
+    is_count = np.isin(np.arange(len(numbers)), model.label_starts[:-1] + np.arange(model.num_variables))
+    ours = result.probabilities[np.arange(model.max_labels) < model.num_labels[:, None]]
+    return np.abs(ours - numbers[~is_count]).sum() / 2 / model.num_variables
+
+
+def accuracy():
+    """auto with 10 s and 4 GB, and with so little memory that it has to estimate"""
+    errors = []
+    for name, row, model in problems("marginals.tsv"):
+        full, small = (dm.marginals(model, time_limit=10, memory_limit=limit) for limit in (4e9, 3e6))
+        errors.append([total_variation(each, row, model) for each in (full, small)])
+        log_z = float(row["log_z"])
+        slack = 1e-4 + 5e-6 * abs(log_z)
+        yield {
+            "model": name,
+            "4 GB": f"{full.status} in {full.seconds:.2f} s",
+            "its TV": f"{errors[-1][0]:.5f}",
+            "3 MB": small.method,
+            "TV": f"{errors[-1][1]:.4f}",
+            "width": f"{small.log_z_upper - small.log_z_lower:.3g}",
+            "log Z inside both": all(
+                r.log_z_lower - slack <= log_z <= r.log_z_upper + slack for r in (full, small)
+            ),
+        }
+    full, small = np.mean(errors, axis=0)
+    yield dict(enumerate(["mean", "", f"{full:.5f}", "", f"{small:.4f}", "", ""]))
+
+
+def peer_junction_tree(model):
+    import pyagrum as gum
+
+    resource.setrlimit(resource.RLIMIT_AS, (PEER_MEMORY,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (PEER_CPU_SECONDS,) * 2)
+    field, tables = gum.MarkovRandomField(), {}
+    for variable, size in enumerate(model.num_labels.tolist()):
+        field.add(gum.RangeVariable(f"v{variable}", "", 0, size - 1))
+        tables[variable,] = model.unary[model.label_starts[variable] :][:size]
+    for group in model.groups():
+        for factor, scope in enumerate(group.scopes):
+            key = tuple(sorted(scope.tolist()))
+            tables[key] = tables.get(key, 0) + group.table(factor, model.num_labels).transpose(
+                scope.argsort()
+            )
+    for scope, costs in tables.items():
+        factor = field.addFactor([f"v{variable}" for variable in scope])
+        axes = [scope.index(int(name[1:])) for name in reversed(factor.names)]
+        factor.fillWith(np.exp(costs.min() - costs).transpose(axes).ravel().tolist())
+
+    def infer():
+        inference = gum.ShaferShenoyMRFInference(field)
+        inference.makeInference()
+        return [inference.posterior(variable).toarray() for variable in range(model.num_variables)]
+
+    return fastest(infer, repeats=1)
+
+
+def junction():
+    """exact marginals, against pyAgrum's Shafer-Shenoy, which gets 12 GB and 30 s of processor time"""
+    ratios = []
+    for name, _, model in problems("marginals.tsv"):
+        try:
+            peer, posteriors = in_fresh_process(peer_junction_tree, model)
+        except (BrokenProcessPool, MemoryError, RuntimeError):
+            continue
+        seconds, result = fastest(dm.marginals, model, "exact", repeats=2)
+        if np.allclose([each[0] for each in posteriors], result.probabilities[:, 0], atol=1e-6):
+            ratios.append(peer / seconds)
+            yield {
+                "model": name,
+                "pyAgrum, s": f"{peer:.3f}",
+                "ours, s": f"{seconds:.3f}",
+                "ratio": f"{ratios[-1]:.1f}x",
+            }
+    yield dict(enumerate([f"geometric mean of {len(ratios)}", "", "", f"{geometric_mean(ratios):.1f}x"]))
+
+
+def sweep_seconds(model, count, **keywords):
+    """The extra time of twice as many sweeps."""
+    few, many = (
+        fastest(dm.marginals, model, "bp", damping=0, tol=0, max_iterations=n, **keywords)[0]
+        for n in (count, 2 * count)
+    )
+    return (many - few) / count
+
+
+def sweeps():
+    """a sweep of belief propagation on one thread, against libDAI's, scaled to this machine"""
+    scale, ratios = machine_scale(), []
+    for name, row, model in problems("marginals.tsv"):
+        ours, peer = 1e3 * sweep_seconds(model, 1000, threads=1), scale * float(row["libdai_bp_ms_per_sweep"])
+        ratios.append(peer / ours)
+        yield {
+            "model": name,
+            "libDAI, ms": f"{peer:.3f}",
+            "ours, ms": f"{ours:.4f}",
+            "ratio": f"{ratios[-1]:.1f}x",
+        }
+    yield dict(enumerate(["geometric mean", "", "", f"{geometric_mean(ratios):.1f}x"]))
+
+
+def peer_grid_sweep(unary, table):
+    import jax
+    from pgmax import fgraph, fgroup, infer, vgroup
+
+    height, width, labels = unary.shape
+    cells = vgroup.NDVarArray(num_states=labels, shape=(height, width))
+    graph = fgraph.FactorGraph(variable_groups=cells)
+    pairs = [
+        [cells[y, x], cells[y + dy, x + dx]]
+        for dy, dx in ((1, 0), (0, 1))
+        for y, x in np.ndindex(height - dy, width - dx)
+    ]
+    graph.add_factors(fgroup.PairwiseFactorGroup(variables_for_factors=pairs, log_potential_matrix=-table))
+    bp = infer.build_inferer(graph.bp_state, backend="bp")
+    arrays = bp.init(evidence_updates={cells: -unary})
+    counts = (20, 40) if labels == 2 else (1, 2)
+    runs = [
+        jax.jit(lambda arrays, n=n: bp.run(arrays, num_iters=n, damping=0.0, temperature=1.0).ftov_msgs)
+        for n in counts
+    ]
+    few, many = (
+        fastest(lambda run=run: run(arrays).block_until_ready() is None, repeats=2)[0] for run in runs
+    )
+    return (many - few) / counts[0]
+
+
+def soft_grids():
+    """a sweep on a 500×500 Potts grid, against PGMax, which at 16 labels is timed on a tenth of it"""
+    for labels, peer_rows in (2, 500), (16, 50):
+        unary, table = np.random.default_rng(0).normal(size=(500, 500, labels)), 1 - np.eye(labels)
+        peer = in_fresh_process(peer_grid_sweep, unary[:peer_rows], table) * 500 / peer_rows
+        ours, as_table = (sweep_seconds(dm.grid(unary, cost), 40) for cost in (dm.Potts(), table))
+        yield {
+            "labels": labels,
+            "PGMax, ms": f"{1e3 * peer:.1f}",
+            "ours, ms": f"{1e3 * ours:.1f} ({peer / ours:.0f}x)",
+            "given as a table, ms": f"{1e3 * as_table:.1f} ({peer / as_table:.0f}x)",
+        }

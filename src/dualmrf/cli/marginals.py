@@ -1,0 +1,69 @@
+"""`dualmrf marginals`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from dualmrf.cli import options
+from dualmrf.cli.display import live_progress, print_fields, print_json, say
+from dualmrf.formats.models import read
+from dualmrf.formats.uai import write_log_z, write_marginals
+from dualmrf.inference.marginals import METHODS, marginals
+from dualmrf.inference.minimize import check_method
+from dualmrf.runtime.run import Status
+
+_CERTIFICATE = "status", "log_z", "log_z_lower", "log_z_upper", "method", "iteration", "seconds"
+
+
+def marginals_command(
+    model: options.ModelPath,
+    evidence: options.Evidence = None,
+    method: Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")] = "auto",
+    rho: Annotated[float | None, Option(help="The weight of every factor, for trw.")] = None,
+    time_limit: options.TimeLimit = None,
+    memory_limit: Annotated[float | None, Option(min=0, help="In bytes, such as 8e9.")] = None,
+    max_iterations: options.MaxIterations = None,
+    tol: options.Tolerance = None,
+    threads: options.Threads = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write UAI's MAR format, or PR if named .PR.")
+    ] = None,
+    pr: Annotated[Path | None, Option(help="Write log10 Z in UAI's PR format.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find each variable's probabilities, and log Z between two bounds."""
+    check_method(method, METHODS)
+    if rho is not None and method not in ("auto", "trw"):
+        raise ValueError(f"--rho is for trw, not for {method}")
+    options.check_outputs([output, pr], [model, evidence])
+    problem = read(model, evidence)
+    with live_progress("summing", "iteration", "log_z", "log_z_lower", "log_z_upper") as show:
+        result = marginals(
+            problem,
+            method,
+            rho,
+            tol=tol,
+            time_limit=time_limit,
+            max_iterations=max_iterations,
+            memory_limit=memory_limit,
+            threads=threads,
+            callback=show,
+        )
+    fields = {name: getattr(result, name) for name in _CERTIFICATE}
+    if as_json:
+        print_json({**fields, "probabilities": result.probabilities, "history": result.history})
+    else:
+        print_fields(fields)
+    if pr:
+        write_log_z(result.log_z, pr)
+    if output and output.suffix.lower() == ".pr":
+        write_log_z(result.log_z, output)
+    elif output and result.status == Status.INFEASIBLE:
+        say(f"warning: {output} was not written, because the model is infeasible")
+    elif output:
+        write_marginals(
+            result.probabilities.reshape(problem.num_variables, problem.max_labels),
+            problem.num_labels,
+            output,
+        )

@@ -1,0 +1,220 @@
+"""An elimination order that keeps the tables small, and the buckets that it gives."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from dualmrf.model.forests import Hypergraph
+from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.jit import inline, kernel, signed
+from dualmrf.runtime.run import Run
+
+WIDEST = 62  # variables in a message; counting stops there
+_MOST_FOR_MIN_FILL = 6000  # variables, since it keeps a bit for every pair
+_MOST_TRIES = 200
+_SEARCH_SHARE = 0.15  # of the work that the best order so far would take
+_SEARCH_WORK = 6e8
+
+
+class Buckets(NamedTuple):
+    """Bucket p eliminates variable order[p], and sends a message on scopes[first[p]:first[p + 1]].
+
+    Scopes hold ascending positions in the order, and the message goes to the first of them.
+    """
+
+    order: Ints
+    first: Ints
+    scopes: Ints
+    entries: Floats  # of each message
+    work: float  # the entries of all cliques; inf if a message would be wider than WIDEST
+
+
+def best_buckets(graph: Hypergraph, num_labels: Ints, run: Run, patience: float = 1.0) -> Buckets:
+    """The best of two sweeps, which suit trees and grids, and of randomised min-fill while that pays."""
+    count = len(num_labels)
+    best = min(
+        (buckets_of(graph, num_labels, order) for order in (_sweep_order(graph), np.arange(count))),
+        key=lambda b: b.work,
+    )
+    if count > _MOST_FOR_MIN_FILL or best.work < 100 * count + 20_000:
+        return best
+    neighbours, rng, spent = np.zeros((count, count // 64 + 1), np.uint64), np.random.default_rng(0), 0
+    _connect(graph, neighbours)
+    for attempt in range(_MOST_TRIES):
+        order, noise = np.empty(count, np.int64), rng.random(count) * (0.9, 2, 0.9, 4)[attempt % 4]
+        workspace = np.empty(count), np.empty((2, count), np.int64), np.zeros(neighbours.shape[1], np.uint64)
+        spent += _min_fill(neighbours.copy(), np.log2(num_labels), noise, order, *workspace)
+        best = min(best, buckets_of(graph, num_labels, order), key=lambda buckets: buckets.work)
+        is_hopeless = best.work > 1e13 and attempt >= 2
+        if spent > patience * min(_SEARCH_SHARE * best.work, _SEARCH_WORK) or is_hopeless:
+            break
+        run.check_time()
+    return best
+
+
+def buckets_of(graph: Hypergraph, num_labels: Ints, order: Ints) -> Buckets:
+    count = len(order)
+    positions = np.empty(count, np.int64)
+    positions[order] = np.arange(count)
+    first, scopes, entries = (
+        np.zeros(count + 1, np.int64),
+        np.empty(WIDEST * (count + 1), np.int32),
+        np.ones(count),
+    )
+    links, is_used = np.full((3, count), -1), np.zeros(graph.num_factors, bool)
+    is_whole = _find_scopes(
+        graph, order, positions, num_labels[order], first, scopes, entries, links, is_used
+    )
+    work = float((entries * num_labels[order]).sum()) if is_whole else math.inf
+    return Buckets(order, first, scopes[: first[-1]], entries, work)
+
+
+@kernel
+def _find_scopes(
+    graph: Hypergraph, order: Ints, positions: Ints, sizes: Ints,
+    first: Ints, scopes: Ints, entries: Floats, links: Ints, is_used: Bools,
+) -> bool:  # fmt: skip
+    """A bucket's scope joins those of its factors and of its children's messages."""
+    seen_by, first_child, next_sibling = links[0], links[1], links[2]
+    for bucket in range(len(order)):
+        begin = end = first[bucket]
+        seen_by[bucket], child = bucket, first_child[bucket]
+        for slot in graph.slots[
+            graph.first_of_variable[order[bucket]] : graph.first_of_variable[order[bucket] + 1]
+        ]:
+            factor = graph.factors[slot]
+            for variable in graph.variables[
+                graph.first_slots[factor] : graph.first_slots[factor + 1] * (not is_used[factor])
+            ]:
+                end = _insert(scopes, begin, end, positions[variable], seen_by, bucket)
+            is_used[factor] = True
+        while child >= 0:
+            for position in scopes[first[child] : first[child + 1]]:
+                end = _insert(scopes, begin, end, signed(position), seen_by, bucket)
+            child = next_sibling[child]
+        first[bucket + 1] = end
+        for position in scopes[begin:end]:
+            entries[bucket] *= sizes[position]
+        if end - begin >= WIDEST:
+            return False
+        if end > begin:
+            next_sibling[bucket], first_child[scopes[begin]] = first_child[scopes[begin]], bucket
+    return True
+
+
+@inline
+def _insert(scopes: Ints, begin: int, end: int, position: int, seen_by: Ints, bucket: int) -> int:
+    if seen_by[position] == bucket or end - begin >= WIDEST:
+        return end
+    seen_by[position], at = bucket, end
+    while at > begin and scopes[at - 1] > position:
+        scopes[at] = scopes[at - 1]
+        at -= 1
+    scopes[at] = position
+    return end + 1
+
+
+def _sweep_order(graph: Hypergraph) -> Ints:
+    """Reverse breadth-first order from a far end: leaves first on a tree, and by diagonals on a grid."""
+    count = len(graph.first_of_variable) - 1
+    order = np.arange(count)
+    for _ in range(2):
+        seeds, order = order, np.empty(count, np.int64)
+        _breadth_first(graph, seeds, np.zeros(count, bool), np.zeros(graph.num_factors, bool), order)
+        order = order[::-1].copy()
+    return order
+
+
+@kernel
+def _breadth_first(graph: Hypergraph, seeds: Ints, is_reached: Bools, is_used: Bools, order: Ints) -> None:
+    head = tail = 0
+    for seed in seeds:
+        if not is_reached[seed]:
+            order[tail], is_reached[seed] = seed, True
+            tail += 1
+        while head < tail:
+            for slot in graph.slots[
+                graph.first_of_variable[order[head]] : graph.first_of_variable[order[head] + 1]
+            ]:
+                factor = graph.factors[slot]
+                for other in graph.variables[
+                    graph.first_slots[factor] : graph.first_slots[factor + 1] * (not is_used[factor])
+                ]:
+                    if not is_reached[other]:
+                        order[tail], is_reached[other] = other, True
+                        tail += 1
+                is_used[factor] = True
+            head += 1
+
+
+@kernel
+def _connect(graph: Hypergraph, neighbours: Ints) -> None:
+    for slot in range(len(graph.variables)):
+        factor = graph.factors[slot]
+        for other in graph.variables[graph.first_slots[factor] : graph.first_slots[factor + 1]]:
+            if other != graph.variables[slot]:
+                neighbours[graph.variables[slot], other >> 6] |= _bit(other)
+
+
+@inline
+def _bit(variable: int) -> np.uint64:
+    return np.uint64(1) << np.uint64(variable & 63)
+
+
+@inline
+def _members(bits: Ints, listed: Ints) -> int:
+    count = 0
+    for word in range(len(bits)):
+        rest = bits[word]
+        while rest:
+            listed[count] = 64 * word + signed(trailing_zeros(rest))
+            rest &= rest - np.uint64(1)
+            count += 1
+    return count
+
+
+@kernel
+def _min_fill(
+    neighbours: Ints, bits: Floats, noise: Floats, order: Ints, scores: Floats, lists: Ints, touched: Ints
+) -> int:
+    """Always eliminate the variable that adds the fewest edges, plus its noise. Returns the work done."""
+    count, work = len(order), 0
+    for variable in range(count):
+        scores[variable] = (
+            _fill(neighbours, bits, lists[1, : _members(neighbours[variable], lists[1])]) + noise[variable]
+        )
+    for step in range(count):
+        chosen = 0
+        for variable in range(count):
+            chosen = variable if scores[variable] < scores[chosen] else chosen
+        adds_edges, order[step], scores[chosen] = scores[chosen] > noise[chosen], chosen, np.inf
+        for word in range(len(touched)):
+            touched[word] = neighbours[chosen, word]
+        for near in lists[0, : _members(neighbours[chosen], lists[0])]:
+            neighbours[near, chosen >> 6] &= ~_bit(chosen)
+            for word in range(len(touched) if adds_edges else 0):
+                neighbours[near, word] |= neighbours[chosen, word]
+                touched[word] |= neighbours[near, word]
+            neighbours[near, near >> 6] &= ~_bit(near)
+        for variable in lists[0, : _members(touched, lists[0])]:
+            around = lists[1, : _members(neighbours[variable], lists[1])]
+            scores[variable] = _fill(neighbours, bits, around) + noise[variable]
+            work += min(len(around), WIDEST) ** 2 // 4 + len(touched)
+        work += count // 2
+    return work
+
+
+@inline
+def _fill(neighbours: Ints, bits: Floats, around: Ints) -> float:
+    """The missing edges among these variables, each weighted by the bits of its two ends."""
+    if len(around) > WIDEST:
+        return 1e9 + len(around)
+    missing = 0.0
+    for at in range(len(around)):
+        one = np.uint64(around[at])
+        for other in around[:at]:
+            if not neighbours[one, np.uint64(other >> 6)] & _bit(other):
+                missing += (bits[one] + bits[np.uint64(other)]) / 2
+    return missing

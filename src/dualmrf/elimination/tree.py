@@ -1,0 +1,199 @@
+"""A junction tree with one clique per variable: minima, marginals, samples and the M best labellings."""
+
+import heapq
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dualmrf.elimination import kernels
+from dualmrf.elimination.ordering import WIDEST, Buckets
+from dualmrf.factors.table import Tables, dense_tables
+from dualmrf.model.factor_views import tables_by_shape
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Floats, Ints, group_by, join, starts_of
+from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.rounding import rounding_down, sum_down
+from dualmrf.runtime.run import Run
+from dualmrf.runtime.threads import for_each
+
+_BLOCK = 512
+_SLICE = 4e6  # clique entries between two looks at the clock
+_SHARED_BUCKET = 1e5  # clique entries, from which threads share a bucket
+
+
+def memory_needed(model: Model, buckets: Buckets) -> float:
+    """Bytes for the messages, and for the marginals of one bucket's inputs."""
+    if buckets.work == math.inf:
+        return 8 * float(buckets.entries.sum())
+    has_parent = np.diff(buckets.first) > 0
+    incoming = np.bincount(
+        buckets.scopes[buckets.first[:-1][has_parent]], buckets.entries[has_parent], minlength=1
+    )
+    return 8 * float(buckets.entries.sum() + incoming.max() + 3 * model.unary.size) + 200 * model.num_slots
+
+
+class JunctionTree:
+    """Call `eliminate` first. `marginals` uses the messages up, so it comes last."""
+
+    def __init__(self, model: Model, buckets: Buckets, run: Run, wants_factors: bool = False) -> None:
+        self._model, self._buckets, self._run = model, buckets, run
+        groups: list[Tables] = model.added_groups  # type: ignore[assignment]
+        self._own_tables = list(tables_by_shape(model)) if wants_factors else []
+        if wants_factors:
+            variables = join([group.scopes for group in groups])
+            scopes = [
+                variables[slots[:, None] + np.arange(tables.ndim - 1)]
+                for _, slots, tables in self._own_tables
+            ]
+            groups = [
+                dense_tables(t.ravel(), s, model.num_labels[s], np.arange(len(t)) * t[0].size)
+                for s, (_, _, t) in zip(scopes, self._own_tables, strict=True)
+            ]
+        self._minima = np.minimum.reduceat(model.unary, model.label_starts[:-1])
+        self._tree = self._build(groups, wants_factors)
+        self._work = buckets.entries * self._tree.sizes
+        inputs = int(np.diff(self._tree.first_input).max())
+        block = int(min(max(_BLOCK, model.max_labels), buckets.entries.max()))
+        self._scratches = [
+            kernels.Scratch(
+                np.zeros((model.max_labels, (block + 2 * kernels.WIDTH) & -kernels.WIDTH)),
+                np.empty((inputs, WIDEST + 1), np.int64),
+                np.empty((inputs, block), np.int32 if len(self._tree.values) < 2**31 else np.int64),
+                *np.empty((2, inputs + 8), np.int64),
+            )
+            for _ in range(run.limits.thread_count if self._work.max() >= _SHARED_BUCKET else 1)
+        ]
+
+    def eliminate(self, is_soft: bool) -> float:
+        """The least energy, rounded down, or if soft, -log Z."""
+        for begin, end, parts in self._slices():
+            slices = max(int(self._work[begin] // (_SLICE * parts)), 1) if end == begin + 1 else 1
+            for first in range(0, slices * parts, parts):
+                arguments = [
+                    (begin, end, first + part, slices * parts, is_soft, self._scratches[part])
+                    for part in range(parts)
+                ]
+                for_each(lambda each: kernels.eliminate(self._tree, *each), arguments, parts)
+                self._run.check_time()
+        roots = self._tree.values[self._tree.messages[:-1][np.diff(self._buckets.first) == 0]]
+        return sum_down(np.concatenate([roots, self._minima, [self._model.constant]]))
+
+    def marginals(self) -> tuple[Floats, dict[int, Floats]]:
+        """Probabilities laid out like the model's `unary`, and each factor's if they were wanted."""
+        tree = self._tree
+        sums = np.zeros(np.add.reduceat(tree.outputs + kernels.WIDTH, tree.first_input[:-1]).max())
+        for begin, end, parts in reversed(list(self._slices())):
+            arguments = [(begin, end, part, parts, sums, self._scratches[part]) for part in range(parts)]
+            for_each(lambda each: kernels.distribute(tree, *each), arguments, parts)
+            if parts > 1:
+                kernels.absorb(tree, begin, sums)
+            self._run.check_time()
+        factors: dict[int, Floats] = {}
+        at = self._model.unary.size
+        for numbers, _, tables in self._own_tables:
+            factors.update(
+                zip(
+                    numbers.tolist(),
+                    tree.values[at : at + tables.size].reshape(tables.shape).copy(),
+                    strict=True,
+                )
+            )
+            at += tables.size
+        probabilities = tree.values[: self._model.unary.size]
+        return probabilities / np.repeat(
+            np.add.reduceat(probabilities, self._model.label_starts[:-1]), self._model.num_labels
+        ), factors
+
+    def labels(self, noise: Floats | None = None) -> Ints:
+        """The best labelling. After soft messages, Gumbel noise on the unaries makes it an exact sample."""
+        labels, regrets = np.zeros(self._model.num_variables, np.int64), np.zeros(self._model.unary.size)
+        kernels.descend(self._tree, len(labels), labels, regrets.copy() if noise is None else noise, regrets)
+        return self._by_variable(labels)
+
+    def ranked_labels(self) -> Iterator[Ints]:
+        """Every feasible labelling, from the best on. Each departs from an earlier one at one variable."""
+        tree, count, size = self._tree, self._model.num_variables, self._model.unary.size
+        owners = np.repeat(np.argsort(self._buckets.order), self._model.num_labels)
+        found: list[
+            tuple[float, Ints, Ints, Floats]
+        ] = []  # its excess, labels, and departures with their regrets
+        queue: list[tuple[float, int, int]] = []
+        excess, labels, end = 0.0, np.zeros(count, np.int64), count
+        while True:
+            regrets = np.full(size, np.inf)
+            kernels.descend(tree, end, labels, np.zeros(size), regrets)
+            yield self._by_variable(labels)
+            departures = np.argsort(regrets, kind="stable")[: np.count_nonzero(regrets < np.inf)]
+            found.append((excess, labels, departures, regrets[departures]))
+            if len(departures):
+                heapq.heappush(queue, (excess + regrets[departures[0]], len(found) - 1, 0))
+            if not queue:
+                return
+            excess, parent, rank = heapq.heappop(queue)
+            base, earlier, choices, costs = found[parent]
+            if rank + 1 < len(choices):
+                heapq.heappush(queue, (base + costs[rank + 1], parent, rank + 1))
+            labels, end = earlier.astype(np.int64), int(owners[choices[rank]])
+            labels[end] = choices[rank] - tree.starts[tree.first_input[end]]
+
+    def _by_variable(self, labels: Ints) -> Ints:
+        ordered = np.empty_like(labels)
+        ordered[self._buckets.order] = labels
+        return ordered
+
+    def _slices(self) -> Iterator[tuple[int, int, int]]:
+        """(begin, end, threads): runs of small buckets, and large ones by themselves."""
+        is_large, laps = self._work >= _SHARED_BUCKET, np.cumsum(self._work) // _SLICE
+        cuts = np.flatnonzero(is_large[1:] | is_large[:-1] | (laps[1:] != laps[:-1])) + 1
+        for begin, end in zip([0, *cuts.tolist()], [*cuts.tolist(), len(laps)], strict=True):
+            yield begin, end, len(self._scratches) if is_large[begin] else 1
+
+    def _build(self, groups: list[Tables], wants_factors: bool) -> kernels.Tree:
+        """The inputs are each variable's unary costs, then the factors, then the messages."""
+        model, (order, first, scopes, entries, _) = self._model, self._buckets
+        positions, sizes, count = np.argsort(order), model.num_labels[order], len(order)
+        data_starts = starts_of(np.array([model.unary.size, *(len(group.data) for group in groups)]))
+        messages = data_starts[-1] + starts_of(entries.astype(np.int64))
+        values = np.empty(messages[-1] + kernels.WIDTH)
+        with rounding_down():  # so that one huge cost on all of a variable's labels does not swamp the rest
+            values[: model.unary.size] = model.unary - np.repeat(self._minima, model.num_labels)
+        values[model.unary.size : messages[0]] = join([group.data for group in groups], float)
+        senders, message_strides = np.flatnonzero(np.diff(first)), np.empty(len(scopes), np.int64)
+        _find_strides(first, scopes, sizes, message_strides)
+        axes = join([positions, *(positions[group.scopes] for group in groups), scopes])
+        widths = join(
+            [np.ones(count), *(np.full(len(group), group.order) for group in groups), np.diff(first)[senders]]
+        )
+        first_axis = starts_of(widths)
+        inputs, first_input = group_by(np.minimum.reduceat(axes, first_axis[:-1]), count)
+        starts = [group.starts + start for group, start in zip(groups, data_starts[1:], strict=False)]
+        outputs = [
+            model.num_labels[g.scopes].prod(axis=1) if wants_factors else np.zeros(len(g)) for g in groups
+        ]
+        return kernels.Tree(
+            values,
+            sizes,
+            first,
+            scopes,
+            messages,
+            first_input,
+            starts=join([model.label_starts[:-1], *starts, messages[senders]])[inputs],
+            weights=join(
+                [np.ones(count), *(group.weights for group in groups), np.ones(len(senders))], float
+            )[inputs],
+            outputs=join([model.num_labels, *outputs, entries[senders]])[inputs],
+            first_axis=first_axis[inputs],
+            last_axis=first_axis[inputs + 1],
+            axes=axes,
+            strides=join([np.ones(count), *(group.strides for group in groups), message_strides]),
+        )
+
+
+@kernel
+def _find_strides(first: Ints, scopes: Ints, sizes: Ints, strides: Ints) -> None:
+    for bucket in range(len(first) - 1):
+        stride = 1
+        for axis in range(first[bucket + 1] - 1, first[bucket] - 1, -1):
+            strides[axis] = stride
+            stride *= sizes[scopes[axis]]

@@ -1,0 +1,44 @@
+"""The Bethe and reweighted entropies of pseudomarginals, in nats."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Floats, join
+
+
+def entropy_of(probabilities: ArrayLike, axis: int | None = None) -> Floats:
+    values = np.asarray(probabilities, float)
+    return np.asarray(-(values * np.log(values, out=np.zeros(values.shape), where=values > 0)).sum(axis=axis))
+
+
+def reweighted_entropy(
+    model: Model, probabilities: ArrayLike, factors: Sequence[ArrayLike | None], rho: ArrayLike
+) -> float:
+    """Σ_i (1 - Σ_{f∋i} ρ_f) H(τ_i) + Σ_f ρ_f H(τ_f).
+
+    probabilities is (*shape, L). factors, and rho unless it is a number, follow `model.factor_scopes()`,
+    as in the result of `marginals(model, factors=True)`.
+    """
+    blocks, values = model.factor_scopes(), np.asarray(probabilities, float)
+    orders = join([np.full(len(block), block.shape[1]) for block in blocks])
+    if values.shape[:-1] != model.shape:
+        raise ValueError(
+            f"probabilities must have shape {(*model.shape, model.max_labels)}, not {values.shape}"
+        )
+    if len(factors) != len(orders) or any(table is None for table in factors):
+        raise ValueError(
+            f"factors must hold a table for each of the {len(orders)} factors on two or more variables"
+        )
+    weights = np.broadcast_to(np.asarray(rho, float), len(orders))
+    own = 1 - np.bincount(join(blocks), np.repeat(weights, orders), model.num_variables)
+    nodes = entropy_of(values, axis=-1)
+    nodes = nodes.ravel() if model.mask is None else nodes[model.mask]
+    return float(own @ nodes + weights @ np.array([entropy_of(table) for table in factors]))  # type: ignore[arg-type]
+
+
+def bethe_entropy(model: Model, probabilities: ArrayLike, factors: Sequence[ArrayLike | None]) -> float:
+    """The reweighted entropy with ρ = 1, which is the true one on a tree."""
+    return reweighted_entropy(model, probabilities, factors, 1.0)

@@ -1,0 +1,157 @@
+"""The current marginals, and the best bounds on log Z so far."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.model.factor_views import original_factors, original_probabilities
+from dualmrf.model.model import Model
+from dualmrf.model.reduction import Reduction, reduce_model
+from dualmrf.runtime.arrays import Floats, ranks_within, soft_minima
+from dualmrf.runtime.run import History, Limits, Run, Status
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalsProgress:
+    """What a callback of `marginals` is given."""
+
+    probabilities: Floats = field(repr=False)  # (*shape, L), padded with zeros
+    log_z: float  # the method's estimate
+    log_z_lower: float
+    log_z_upper: float
+    iteration: int
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals(MarginalsProgress):
+    """The answer of `marginals`. Pass it as `start` to go on from it."""
+
+    status: Status
+    method: str
+    history: History = field(repr=False)
+    factors: list[Floats | None] | None = field(repr=False)  # on request, in the order of `factor_scopes`
+    rho: Floats | None = field(repr=False)  # that sum-product used, in the same order
+    state: object = field(repr=False)
+
+
+class Snapshot(NamedTuple):
+    rows: Floats  # (n, L)
+    log_z: float
+    factors: list[Floats | None] | None
+    rho: Floats | None
+    method: str
+    status: Status
+
+
+class Estimation:
+    def __init__(
+        self,
+        model: Model,
+        limits: Limits,
+        start: Marginals | None,
+        callback: Callable[[MarginalsProgress], object] | None,
+        wants_factors: bool,
+    ) -> None:
+        self.run = Run(limits, ("log_z", "log_z_lower", "log_z_upper"), callback)
+        self.model, self.limits, self.wants_factors = model, limits, wants_factors
+        self.method, self.state = "", None if start is None else start.state
+        self.lower, self.upper = -math.inf, math.inf
+        self.factors: list[Floats | None] | None = None
+        self.rho: Floats | None = None
+        self._estimate: tuple[Floats, float] | None = None
+        self._reduction: Reduction | None = None
+
+    def reduce_or_finish(self) -> Reduction:
+        """The model's reduction. Ends the run if that alone gives the answer."""
+        if self._reduction is None:
+            self._reduction = reduce_model(self.model, keeps_sums=True)
+        if self._reduction is None:
+            self.finish_exactly(None, np.zeros(0), -math.inf, {})
+        assert self._reduction is not None
+        if self._reduction.model.num_variables == 0:
+            self.finish_exactly(self._reduction, np.zeros(0), -self._reduction.model.constant, {})
+        return self._reduction
+
+    def estimate(self, reduction: Reduction | None, probabilities: Floats, log_z: float) -> None:
+        """Take probabilities laid out like the `unary` of the reduced model, or else of the model."""
+        rows = (
+            original_probabilities(self.model, reduction, probabilities)
+            if reduction
+            else self._padded(probabilities)
+        )
+        self._estimate = rows, log_z
+
+    def estimate_factors(self, reduction: Reduction, tables: dict[int, Floats]) -> None:
+        assert self._estimate is not None
+        self.factors = original_factors(self.model, reduction, self._estimate[0], tables)
+
+    def snapshot(self) -> Snapshot:
+        self._progress()
+        assert self._estimate is not None
+        return Snapshot(*self._estimate, self.factors, self.rho, self.method, self.run.status)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._estimate, (self.factors, self.rho, self.method, self.run.status) = snapshot[:2], snapshot[2:]
+
+    def bound(self, lower: float = -math.inf, upper: float = math.inf) -> None:
+        self.lower, self.upper = max(self.lower, lower), min(self.upper, upper)
+
+    def finish_exactly(
+        self, reduction: Reduction | None, probabilities: Floats, log_z: float, tables: dict[int, Floats]
+    ) -> None:
+        if reduction is None or log_z == -math.inf:
+            self.estimate(None, np.zeros(self.model.unary.size), -math.inf)
+            self.bound(upper=-math.inf)
+            self.run.stop(Status.INFEASIBLE)
+        self.estimate(reduction, probabilities, log_z)
+        if self.wants_factors:
+            self.estimate_factors(reduction, tables)
+        round_off = 1e-13 * (abs(log_z) + reduction.model.num_variables)
+        self.bound(log_z - round_off, log_z + round_off)
+        self.run.iteration += 1
+        self.run.notify(self._progress())
+        self.run.stop(Status.EXACT)
+
+    def report(self) -> None:
+        progress = self._progress()
+        self.run.record(progress)
+        if self.run.notify(progress):
+            self.run.stop(Status.INTERRUPTED)
+
+    def result(self) -> Marginals:
+        progress = self._progress()
+        self.run.record(progress)
+        return Marginals(
+            **vars(progress),
+            status=self.run.status,
+            method=self.method,
+            history=self.run.history,
+            factors=self.factors,
+            rho=self.rho,
+            state=self.state,
+        )
+
+    def _progress(self) -> MarginalsProgress:
+        if self._estimate is None:  # nothing has run, so go by the unary costs alone
+            minima, probabilities = soft_minima(self.model.unary, self.model.label_starts, 1.0)
+            self.estimate(None, probabilities, -float(minima.sum()) - self.model.constant)
+        assert self._estimate is not None
+        rows, log_z = self._estimate
+        log_z = min(max(log_z, self.lower), self.upper)
+        return MarginalsProgress(
+            self.model.arrange(rows, 0), log_z, self.lower, self.upper, self.run.iteration, self.run.seconds
+        )
+
+    def _padded(self, values: Floats) -> Floats:
+        model = self.model
+        if len(values) == model.num_variables * model.max_labels:
+            return values.reshape(-1, model.max_labels)
+        rows = np.zeros((model.num_variables, model.max_labels))
+        rows[np.repeat(np.arange(model.num_variables), model.num_labels), ranks_within(model.num_labels)] = (
+            values
+        )
+        return rows

@@ -1,0 +1,59 @@
+"""The entry point for probabilities and log Z."""
+
+from collections.abc import Callable
+
+from numpy.typing import ArrayLike
+
+from dualmrf.inference import auto_marginals, exact, reweighted
+from dualmrf.inference.estimation import Estimation, Marginals, MarginalsProgress
+from dualmrf.inference.minimize import check_call
+from dualmrf.model.model import Model
+from dualmrf.runtime.run import Limits
+
+METHODS: dict[str, Callable[..., None]] = {
+    "auto": auto_marginals.auto,
+    "exact": exact.exact_marginals,
+    "trw": reweighted.trw,
+    "bp": reweighted.bp,
+}
+
+
+def marginals(
+    model: Model,
+    method: str = "auto",
+    rho: ArrayLike | None = None,
+    *,
+    factors: bool = False,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iterations: int | None = None,
+    memory_limit: float | None = None,
+    threads: int | None = None,
+    start: Marginals | None = None,
+    callback: Callable[[MarginalsProgress], object] | None = None,
+    **options: object,
+) -> Marginals:
+    """Each variable's probabilities under p(x) ∝ exp(-E(x)), and log Z between two bounds.
+
+    Args:
+        method: one of METHODS. With `rho` given, auto means trw.
+        rho: for trw, a number or one per factor of `model.factor_scopes()`. By default it comes from
+            spanning forests. log_z_upper is inf unless rho can be shown to give a bound.
+        factors: also find each factor's marginal.
+        tol: sum-product has converged once factors and variables agree to this, in probability.
+        memory_limit: in bytes; for exact it is 4e9 by default.
+        options: `damping` for trw and bp, and `tighten`, a number of Frank-Wolfe steps on rho, for trw.
+
+    The other keywords are those of `minimize`.
+    """
+    if rho is not None:
+        method, options = "trw" if method == "auto" else method, {**options, "rho": rho}
+    check_call(model, method, METHODS, options, start, Marginals)
+    estimation = Estimation(
+        model, Limits(tol, time_limit, max_iterations, memory_limit, threads), start, callback, factors
+    )
+    estimation.method = method
+    with estimation.run:
+        estimation.run.check_limits()
+        METHODS[method](estimation, **options)
+    return estimation.result()

@@ -1,0 +1,288 @@
+"""Reweighted sum-product on a plain grid with one ρ, on the strips of the min-sum engine, in float64.
+
+A step stores the messages that came in for the pass back, and sends ρ b - (the stored message) onward.
+With ρ ≤ 1 / directions, the chains along each direction are forests, and what normalising their messages
+takes out adds up to their log partition functions: an upper bound on log Z after every pass.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.factors.distance import Distance
+from dualmrf.messages.grid_ascent import fills_strips
+from dualmrf.messages.grid_kernels import Source, carry_over, receive, stage_unary, stage_weights
+from dualmrf.messages.strips import LANES, Strips, cell_at, keep_in_step, next_ticket, position
+from dualmrf.messages.sum_product import ROUND_OFF, Estimate
+from dualmrf.model.model import Model
+from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
+from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.run import Limits, Pace
+from dualmrf.runtime.simd import (
+    Vector,
+    absolute,
+    entry,
+    highest,
+    lesser,
+    load,
+    multiply_add,
+    splat,
+    store,
+    where,
+)
+from dualmrf.runtime.threads import together
+from dualmrf.runtime.transcendental import exp, log
+
+_WIDEST_RANGE = 300.0  # of edge costs over ρ, so that their exponentials are plain numbers
+_HALF = LANES // 2  # a float64 vector of all the lanes needs too many registers
+
+
+def suits_soft_strips(model: Model, rho: float) -> bool:
+    return (
+        model.lattice is not None
+        and model.lattice.largest_cost() < _WIDEST_RANGE * rho
+        and fills_strips(model)
+    )
+
+
+class Arrays(NamedTuple):
+    """With (strips, duration) first and LANES last."""
+
+    unary: Floats  # (L,), less its minimum
+    stored: Floats  # (k, L): the messages of the last pass
+    weights: Floats  # (2, k)
+
+
+class Workspace(NamedTuple):
+    rho: float
+    values: Floats  # the distinct costs; for a distance, those of 0, 1, ... up to its cap
+    which: Ints  # (2, L, L) into `values`, for messages forward and back; empty for a distance
+    carry: Floats
+    rings: Floats
+    spare: Floats  # (2, L, LANES)
+    potentials: Floats  # (k, values + 1, LANES): exp(-weight * value / ρ), and then that weight
+
+
+class GridSumProduct:
+    pace = Pace(first=4, growth=2)
+
+    def __init__(self, model: Model, rho: float, limits: Limits) -> None:
+        assert model.lattice is not None
+        self._model, self._lattice, self._rho, self.damping = model, model.lattice, rho, 0.0
+        self._strips = strips = Strips.of(model.lattice)
+        count, directions = model.lattice.num_labels, len(strips.offsets)
+        shapes = [
+            (strips.number, strips.duration, *inner, LANES)
+            for inner in [(count,), (directions, count), (2, directions)]
+        ]
+        limits.require_memory(8 * sum(map(math.prod, shapes)) + 40 * model.unary.size, "sum-product")
+        self._arrays = Arrays(*(aligned_zeros(shape, np.float64) for shape in shapes))
+        self._threads = min(limits.thread_count, strips.number, 1 + model.unary.size // 20_000)
+        unary = model.arrange(model.unary.reshape(-1, count), 0).reshape(-1, count)
+        source = Source(unary, model.lattice.weights.reshape(directions, -1), 1.0)
+        minima, counters = np.zeros((strips.number, LANES)), strips.new_counters()
+        together(lambda _: _pack(strips, source, self._arrays, minima, counters), self._threads)
+        outside = strips.number * strips.duration * LANES - model.num_variables  # each counts L labellings
+        self._offset = float(minima.sum()) + model.constant + outside * np.log(count)
+        self._size = float(np.abs(minima).sum() + abs(model.constant)) + self._arrays.unary.size
+        self._probabilities = np.zeros(unary.shape)
+
+    def sweep(self, count: int) -> None:
+        stored = self._arrays.stored
+        for _ in range(count if self.damping else 1):
+            before = stored * (self.damping / (1 - self.damping)) if self.damping else None
+            self._walk(2 if self.damping else 2 * count, self._probabilities[:0])
+            if before is not None:
+                np.multiply(stored + before, 1 - self.damping, out=stored)
+
+    def take_stock(self) -> Estimate:
+        """One more pass each way. Marginals that it no longer moves are those of a fixed point."""
+        before, self._probabilities = np.empty_like(self._probabilities), np.empty_like(self._probabilities)
+        self._walk(1, before)
+        sums = self._walk(1, self._probabilities, first_side=1)
+        log_z, residual = (
+            -float(sums.sum()) - self._offset,
+            float(np.abs(np.subtract(before, self._probabilities, out=before), out=before).max()),
+        )
+        is_bound = self._rho * len(self._strips.offsets) <= 1
+        upper = log_z + ROUND_OFF * (self._size + float(np.abs(sums).sum())) if is_bound else np.inf
+        mask = self._model.mask
+        return Estimate(
+            (self._probabilities if mask is None else self._probabilities[mask.ravel()]).ravel(),
+            log_z,
+            upper,
+            residual,
+        )
+
+    @property
+    def state(self) -> tuple[Strips, Floats]:
+        return self._strips, self._arrays.stored
+
+    def resume(self, state: object) -> None:
+        stored = self._arrays.stored
+        if isinstance(state, tuple) and state[0] == self._strips and state[1].shape == stored.shape:
+            stored[:] = state[1]
+
+    def _walk(self, passes: int, probabilities: Floats, first_side: int = 0) -> Floats:
+        strips, cost, count = self._strips, self._lattice.cost, self._lattice.num_labels
+        if isinstance(cost, Distance):
+            values, which = np.unique(cost.profile(count, 1)), np.zeros((2, 0, 0), np.int64)
+        else:
+            values, inverse = np.unique(cost, return_inverse=True)
+            which = np.array([inverse.T, inverse], order="C")
+        carry = np.zeros((len(strips.delays), strips.duration + LANES * strips.lag, count))
+        sums, counters = np.zeros((strips.number, LANES)), strips.new_counters()
+
+        def work(_: int) -> None:
+            rings = aligned_zeros(sum(strips.delays) * count * LANES, np.float64)
+            potentials = aligned_zeros((len(strips.delays), len(values) + 1, LANES), np.float64)
+            potentials[:, :-1] = 1
+            space = Workspace(
+                self._rho,
+                values,
+                which,
+                carry,
+                rings,
+                aligned_zeros((2, count, LANES), np.float64),
+                potentials,
+            )
+            _sweep(strips, self._arrays, passes, first_side, probabilities, sums, space, counters)
+
+        together(work, self._threads)
+        return sums
+
+
+@kernel
+def _pack(strips: Strips, source: Source, arrays: Arrays, minima: Floats, counters: Ints) -> None:
+    strip = next_ticket(counters)
+    while strip < strips.number:
+        for time in range(strips.duration):
+            low = stage_unary(strips, source, strip, time, arrays.unary[strip, time])
+            store(minima[strip], 0, load(minima[strip], 0, LANES) + low)
+            for side in range(2):
+                stage_weights(strips, source, strip, time, side, arrays.weights[strip, time, side])
+        strip = next_ticket(counters)
+
+
+@kernel
+def _sweep(
+    strips: Strips, arrays: Arrays, passes: int, first_side: int,
+    probabilities: Floats, sums: Floats, work: Workspace, counters: Ints,
+) -> None:  # fmt: skip
+    """Where `probabilities` has rows, fill them, and add up the pass's free energy in `sums`."""
+    ticket, is_measured = next_ticket(counters), len(probabilities) > 0
+    while ticket < passes * strips.number:
+        side = (first_side + ticket // strips.number) % 2
+        for done in range(strips.duration):
+            keep_in_step(strips, counters, ticket, done)
+            strip, time = position(strips, ticket, done, side == 0)
+            places = receive(strips, work.rings, work.carry, done, side)
+            _share(places, arrays.unary[strip, time], arrays.stored[strip, time], work)
+            for half in range(0, LANES, _HALF):
+                free = splat(0, sums, _HALF)
+                if is_measured:
+                    free = _normalise(work.spare[0], half) * (1 - work.rho * len(places))
+                for direction in range(len(places)):
+                    weight = load(arrays.weights[strip, time, side], direction * LANES + half, _HALF)
+                    free += _convolve(work, places[direction] + half, half, direction, side, weight)
+                store(sums[strip], half, load(sums[strip], half, _HALF) + free)
+            carry_over(strips, places, work.rings, work.carry, done, side)
+            for each in range(LANES if is_measured else 0):
+                cell = cell_at(strips, strip, time, each)
+                for label in range(probabilities.shape[1] if cell >= 0 else 0):
+                    probabilities[cell, label] = work.spare[0, label, each]
+        keep_in_step(strips, counters, ticket, strips.duration)
+        ticket = next_ticket(counters)
+
+
+@inline
+def _share(places: tuple[int, ...], unary: Floats, stored: Floats, work: Workspace) -> None:
+    """Replace each incoming message by the costs that go on, and leave the belief in spare[0]."""
+    for at in range(0, unary.size, _HALF):
+        belief = load(unary, at, _HALF)
+        for direction in range(len(places)):
+            belief += load(work.rings, places[direction] + at, _HALF) + load(
+                stored, direction * unary.size + at, _HALF
+            )
+        store(work.spare, at, belief)
+        for direction in range(len(places)):
+            incoming, old = (
+                load(work.rings, places[direction] + at, _HALF),
+                load(stored, direction * unary.size + at, _HALF),
+            )
+            store(stored, direction * unary.size + at, incoming)
+            store(work.rings, places[direction] + at, belief * work.rho - old)
+
+
+@inline
+def _normalise(beliefs: Floats, half: int) -> Vector:
+    """Turn beliefs into probabilities, and return their soft minimum."""
+    low, mass = _lowest(beliefs, half, len(beliefs)), splat(0, beliefs, _HALF)
+    for at in range(half, beliefs.size, LANES):
+        store(beliefs, at, exp(low - load(beliefs, at, _HALF)))
+        mass += load(beliefs, at, _HALF)
+    for at in range(half, beliefs.size, LANES):
+        store(beliefs, at, load(beliefs, at, _HALF) / mass)
+    return low - log(mass)
+
+
+@inline
+def _lowest(values: Floats, at: int, count: int) -> Vector:
+    low = load(values, at, _HALF)
+    for label in range(1, count):
+        low = lesser(load(values, at + label * LANES, _HALF), low)
+    return low
+
+
+@inline
+def _convolve(work: Workspace, at: int, half: int, direction: int, side: int, weight: Vector) -> Vector:
+    """Turn a chain's costs into its message, which is 0 at label 0, and return what that took out.
+
+    Where there is no edge the message is flat, and what is taken out is the finished chain's free energy.
+    """
+    rings, masses, count, coldness = work.rings, work.spare[1], work.spare.shape[1], 1 / work.rho
+    potentials, last = work.potentials[direction], len(work.values) - 1
+    if highest(absolute(load(potentials[last + 1], half, _HALF) - weight)) > 0:
+        store(potentials[last + 1], half, weight)
+        for value in range(last + 1):
+            if work.values[value]:
+                store(potentials[value], half, exp(weight * (-coldness * work.values[value])))
+    low, mass = _lowest(rings, at, count), splat(0, rings, _HALF)
+    if count == 2:  # one of the two masses is 1
+        a, b = load(rings, at, _HALF), load(rings, at + LANES, _HALF)
+        other = exp(absolute(a - b) * -coldness)
+        store(masses, half, where(a < b, 1.0, other))
+        store(masses, half + LANES, where(a < b, other, 1.0))
+        mass = other + 1
+    for label in range(count if count != 2 else 0):
+        store(masses, half + label * LANES, exp((low - load(rings, at + label * LANES, _HALF)) * coldness))
+        mass += load(masses, half + label * LANES, _HALF)
+    first = _mass_at(work, potentials, 0, half, side, mass)
+    store(rings, at, splat(0, rings, _HALF))
+    for label in range(1, count):
+        store(
+            rings,
+            at + label * LANES,
+            log(first / _mass_at(work, potentials, label, half, side, mass)) * work.rho,
+        )
+    return low - log(first) * work.rho
+
+
+@inline
+def _mass_at(work: Workspace, potentials: Floats, result: int, half: int, side: int, mass: Vector) -> Vector:
+    masses, count, reach = work.spare[1], work.spare.shape[1], len(work.values) - 1
+    if work.which.size:
+        mass = splat(0, masses, _HALF)
+        for label in range(count):
+            potential = load(
+                potentials, entry(work.which[side], result * count + label) * LANES + half, _HALF
+            )
+            mass = multiply_add(potential, load(masses, label * LANES + half, _HALF), mass)
+        return mass
+    far = load(potentials, reach * LANES + half, _HALF)  # a distance is constant beyond its cap
+    mass *= far
+    for label in range(max(result - reach + 1, 0), min(result + reach, count)):
+        near = load(potentials, abs(label - result) * LANES + half, _HALF)
+        mass = multiply_add(near - far, load(masses, label * LANES + half, _HALF), mass)
+    return mass

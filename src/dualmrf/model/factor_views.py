@@ -1,0 +1,101 @@
+"""Between the factors as the user added them and those of the reduced model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dualmrf.factors.table import Tables
+from dualmrf.model.model import Model
+from dualmrf.model.reduction import FIXED, Reduction
+from dualmrf.runtime.arrays import Floats, Ints, distinct_rows, join, scrambled
+
+
+def reduced_scopes(reduction: Reduction) -> list[Ints]:
+    """Blocks (m, k) for the tables, and then one for each wide factor."""
+    wide = [reduction.free_variables(factor.scope)[None] for factor in reduction.lowered.wide]
+    return [group.scopes for group in reduction.model.added_groups] + wide
+
+
+def matching_factors(model: Model, reduction: Reduction) -> Ints:
+    """For each of the user's factors, a reduced one on the same free variables, or -1."""
+    codes = np.append(scrambled(np.arange(reduction.model.num_variables)), 0)
+    numbers = reduction.reduced_numbers()
+    theirs = join([codes[numbers[block]].sum(axis=1) for block in model.factor_scopes()])
+    ours = join([codes[block].sum(axis=1) for block in reduced_scopes(reduction)])
+    if not len(ours):
+        return np.full(len(theirs), -1)
+    order = np.argsort(ours)
+    found = order[np.searchsorted(ours, theirs, sorter=order).clip(max=len(ours) - 1)]
+    return np.where(ours[found] == theirs, found, -1)
+
+
+def tables_by_shape(model: Model) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """(factors, their first slots, their tables (m, *shape)), numbered through the model's groups."""
+    first_factor = first_slot = 0
+    for group in model.added_groups:
+        assert isinstance(group, Tables)
+        shapes, shape_of = distinct_rows(model.num_labels[group.scopes])
+        for number, shape in enumerate(shapes.tolist()):
+            chosen = np.flatnonzero(shape_of == number)
+            places = group.starts[chosen, None] + group.strides[chosen] @ np.indices(shape).reshape(
+                group.order, -1
+            )
+            tables = (group.weights[chosen, None] * group.data[places]).reshape(-1, *shape)
+            yield first_factor + chosen, first_slot + group.order * chosen, tables
+        first_factor, first_slot = first_factor + len(group), first_slot + group.scopes.size
+
+
+def factor_distributions(model: Model, rho: Floats, handed: Floats, slot_starts: Ints) -> dict[int, Floats]:
+    """Each table's exp(-(θ + Σ λ) / ρ), normalised. `handed` holds the slots' λ from `slot_starts`."""
+    distributions: dict[int, Floats] = {}
+    for factors, slots, tables in tables_by_shape(model):
+        axes = tuple(range(1, tables.ndim))
+        for axis in axes:
+            entries = handed[slot_starts[slots + axis - 1, None] + np.arange(tables.shape[axis])]
+            tables += np.expand_dims(entries, [other for other in axes if other != axis])
+        masses = np.exp((tables.min(axis=axes, keepdims=True) - tables) / np.expand_dims(rho[factors], axes))
+        distributions.update(
+            zip(factors.tolist(), masses / masses.sum(axis=axes, keepdims=True), strict=True)
+        )
+    return distributions
+
+
+def original_probabilities(model: Model, reduction: Reduction, probabilities: Floats) -> Floats:
+    """(n, L), from probabilities laid out like the reduced `unary`."""
+    positions = reduction.unary_positions(np.arange(model.num_variables))[:, : model.max_labels]
+    return np.asarray(np.append(probabilities, [0.0, 1.0])[positions])  # LOST and FIXED count from the end
+
+
+def original_factors(
+    model: Model, reduction: Reduction, probabilities: Floats, tables: dict[int, Floats]
+) -> list[Floats | None]:
+    """The marginal of each of the user's factors, or None for one that the solver did not hold as a table.
+
+    probabilities is (n, L), and tables holds the marginals of reduced factors.
+    """
+    numbers, scopes = (
+        reduction.reduced_numbers(),
+        [scope for block in reduced_scopes(reduction) for scope in block],
+    )
+    positions, originals = (
+        reduction.unary_positions(np.arange(model.num_variables)),
+        [s for b in model.factor_scopes() for s in b],
+    )
+    marginals: list[Floats | None] = []
+    for scope, match in zip(originals, matching_factors(model, reduction).tolist(), strict=True):
+        free = numbers[scope][numbers[scope] >= 0]
+        if len(scope) > 32 or (len(free) > 1 and match not in tables):
+            marginals.append(None)
+            continue
+        labels, marginal = (
+            [np.flatnonzero(positions[variable] >= FIXED) for variable in scope],
+            np.zeros(model.num_labels[scope]),
+        )
+        if len(free) > 1:
+            values = tables[match].transpose([scopes[match].tolist().index(variable) for variable in free])
+        else:
+            at = int(numbers[scope].argmax())
+            values = probabilities[scope[at], labels[at]]
+        marginal[np.ix_(*labels)] = values.reshape([len(each) for each in labels])
+        marginals.append(marginal)
+    return marginals
