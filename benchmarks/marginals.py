@@ -22,10 +22,10 @@ def total_variation(result, row, model):
 
 
 def accuracy():
-    """auto with 10 s and 4 GB, and with so little memory that it has to estimate"""
+    """auto with 10 s and 4 GB, and with 3 s and so little memory that it has to estimate"""
     errors = []
     for name, row, model in problems("marginals.tsv"):
-        full, small = (dm.marginals(model, time_limit=10, memory_limit=limit) for limit in (4e9, 3e6))
+        full, small = (dm.marginals(model, time_limit=s, memory_limit=m) for s, m in ((10, 4e9), (3, 3e6)))
         errors.append([total_variation(each, row, model) for each in (full, small)])
         log_z = float(row["log_z"])
         slack = 1e-4 + 5e-6 * abs(log_z)

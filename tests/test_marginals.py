@@ -196,7 +196,9 @@ def test_strips_equal_the_general_engine(cost, labels, neighbours, rho):
 
 def test_bp_says_when_it_has_not_converged():
     rng = np.random.default_rng(0)
-    model = dm.grid(rng.normal(size=(8, 8, 2)), dm.Potts(), 6 * rng.normal(size=(2, 8, 8)), periodic=True)
+    model = dm.grid(
+        0.1 * rng.normal(size=(16, 16, 2)), dm.Potts(), rng.choice([-3, 3], (2, 16, 16)), periodic=True
+    )
     assert dm.marginals(model, "bp", damping=0, max_iterations=200).status == "iteration_limit"
 
 

@@ -12,14 +12,20 @@ from dualmrf.inference.estimation import Estimation
 from dualmrf.model.factor_views import original_probabilities
 from dualmrf.model.model import Model
 from dualmrf.model.reduction import Reduction, reduce_model
+from dualmrf.model.tempering import Tempering
 from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.run import Run, Status, TooLargeError
+from dualmrf.runtime.threads import for_each
 
 _ENTRIES_PER_SECOND = 2e8  # a cautious rate for both passes on one core
 _USUAL_ENTRIES = 4e9  # with no time limit
 _MOST_FOR_PRUNING = 5000  # variables
 _CUTOFFS = 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 1.0
 _TRUSTED_CUTOFF = 0.01
+_SAMPLING_SLICE = 1e7  # table look-ups, about 20 ms
+_SAMPLING_SLICES = 150
+_FEWEST_SAMPLES = 200
+_SAMPLING_TOL = 0.005  # in mean total variation between the two runs
 
 
 def auto(estimation: Estimation) -> None:
@@ -32,7 +38,10 @@ def auto(estimation: Estimation) -> None:
     if buckets is None:
         _estimate(estimation, share=0.3)
         if estimation.model.num_variables <= _MOST_FOR_PRUNING and not _is_wide_grid(estimation.model):
-            _solve_likely_part(estimation)
+            with run.at_most(0.4):
+                _solve_likely_part(estimation)
+            if run.status != Status.INTERRUPTED:
+                _sample(estimation)
         return
     if run.seconds_left < 50 * buckets.work / _ENTRIES_PER_SECOND and run.limits.max_iterations is None:
         _estimate(estimation, share=0.02)  # so that there is an answer if exact overruns
@@ -105,3 +114,32 @@ def _solve_likely_part(estimation: Estimation) -> None:
                 estimation.estimate(None, rows[is_label], log_z - float(np.log1p(-lost.sum(axis=1)).sum()))
                 estimation.method = "bp, then exact on the likely labels"
             return
+
+
+def _sample(estimation: Estimation) -> None:
+    """Two independent tempered runs replace the estimate if they differ far less than it does from them."""
+    reduction, run = estimation.reduce_or_finish(), estimation.run
+    # Changing one variable at a time cannot cross the logical relations of a pedigree or a noisy-or.
+    has_relations = any(g.order > 2 and g.data.max() == np.inf for g in reduction.model.added_groups)
+    if has_relations or reduction.lowered.wide or estimation.wants_factors:
+        return
+    chains = [Tempering(reduction.model, seed) for seed in range(2)]
+    sweeps = max(int(_SAMPLING_SLICE / chains[0].work), 1)
+    burn_in = min(_SAMPLING_SLICES / 8, run.seconds_left / 8 / 0.02)
+    for number in range(_SAMPLING_SLICES if run.limits.time_limit is None else 10 * _SAMPLING_SLICES):
+        if run.seconds_left < 0.1:
+            break
+        for_each(lambda chain: chain.sweep(sweeps), chains, run.limits.thread_count)
+        for chain in chains if number < burn_in else []:
+            chain.totals[:] = 0
+    counts = [chain.totals.sum() / reduction.model.num_variables for chain in chains]
+    if min(counts) < _FEWEST_SAMPLES:
+        return
+    one, other = (chain.totals / count for chain, count in zip(chains, counts, strict=True))
+    before = estimation.snapshot()
+    sampled = original_probabilities(estimation.model, reduction, (one + other) / 2)
+    if 0 < np.abs(one - other).sum() < np.abs(sampled - before.rows).sum():
+        estimation.estimate(reduction, (one + other) / 2, before.log_z)
+        is_settled = np.abs(one - other).sum() / 2 < _SAMPLING_TOL * reduction.model.num_variables
+        limit = Status.ITERATION_LIMIT if run.limits.time_limit is None else Status.TIME_LIMIT
+        estimation.method, run.status = "tempering", Status.CONVERGED if is_settled else limit

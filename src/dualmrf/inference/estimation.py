@@ -83,7 +83,7 @@ class Estimation:
             if reduction
             else self._padded(probabilities)
         )
-        self._estimate = rows, log_z
+        self._estimate = rows, float(log_z)
 
     def estimate_factors(self, reduction: Reduction, tables: dict[int, Floats]) -> None:
         assert self._estimate is not None
@@ -98,7 +98,7 @@ class Estimation:
         self._estimate, (self.factors, self.rho, self.method, self.run.status) = snapshot[:2], snapshot[2:]
 
     def bound(self, lower: float = -math.inf, upper: float = math.inf) -> None:
-        self.lower, self.upper = max(self.lower, lower), min(self.upper, upper)
+        self.lower, self.upper = max(self.lower, float(lower)), min(self.upper, float(upper))
 
     def finish_exactly(
         self, reduction: Reduction | None, probabilities: Floats, log_z: float, tables: dict[int, Floats]

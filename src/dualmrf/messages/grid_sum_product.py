@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualmrf.factors.distance import Distance
+from dualmrf.messages.convolution import lowest_label
 from dualmrf.messages.grid_ascent import fills_strips
 from dualmrf.messages.grid_kernels import Source, carry_over, receive, stage_unary, stage_weights
 from dualmrf.messages.strips import LANES, Strips, cell_at, keep_in_step, next_ticket, position
@@ -23,6 +24,7 @@ from dualmrf.runtime.simd import (
     Vector,
     absolute,
     entry,
+    fields,
     highest,
     lesser,
     load,
@@ -35,7 +37,6 @@ from dualmrf.runtime.threads import together
 from dualmrf.runtime.transcendental import exp, log
 
 _WIDEST_RANGE = 300.0  # of edge costs over ρ, so that their exponentials are plain numbers
-_HALF = LANES // 2  # a float64 vector of all the lanes needs too many registers
 
 
 def suits_soft_strips(model: Model, rho: float) -> bool:
@@ -126,11 +127,13 @@ class GridSumProduct:
 
     def _walk(self, passes: int, probabilities: Floats, first_side: int = 0) -> Floats:
         strips, cost, count = self._strips, self._lattice.cost, self._lattice.num_labels
-        if isinstance(cost, Distance):
-            values, which = np.unique(cost.profile(count, 1)), np.zeros((2, 0, 0), np.int64)
+        if isinstance(cost, Distance) and count != 2:
+            values, which = np.unique(cost.profile(count, 1)), np.zeros((2, 0, 0), np.uint32)
         else:
-            values, inverse = np.unique(cost, return_inverse=True)
-            which = np.array([inverse.T, inverse], order="C")
+            values, inverse = np.unique(
+                cost.table(2, 2) if isinstance(cost, Distance) else cost, return_inverse=True
+            )
+            which = np.array([inverse.T, inverse], np.uint32, order="C")
         carry = np.zeros((len(strips.delays), strips.duration + LANES * strips.lag, count))
         sums, counters = np.zeros((strips.number, LANES)), strips.new_counters()
 
@@ -179,14 +182,21 @@ def _sweep(
             strip, time = position(strips, ticket, done, side == 0)
             places = receive(strips, work.rings, work.carry, done, side)
             _share(places, arrays.unary[strip, time], arrays.stored[strip, time], work)
-            for half in range(0, LANES, _HALF):
-                free = splat(0, sums, _HALF)
+            free = splat(0, sums, LANES)
+            if is_measured:
+                free = _normalise(work.spare[0]) * (1 - work.rho * len(places))
+            for direction in range(len(places)):
+                potentials = work.potentials[direction]
+                _update_potentials(
+                    work, potentials, load(arrays.weights[strip, time, side], direction * LANES, LANES)
+                )
+                if work.spare.shape[1] == 2:
+                    low, first = _convolve_binary(work, potentials, places[direction], side)
+                else:
+                    low, first = _convolve(work, potentials, places[direction], side)
                 if is_measured:
-                    free = _normalise(work.spare[0], half) * (1 - work.rho * len(places))
-                for direction in range(len(places)):
-                    weight = load(arrays.weights[strip, time, side], direction * LANES + half, _HALF)
-                    free += _convolve(work, places[direction] + half, half, direction, side, weight)
-                store(sums[strip], half, load(sums[strip], half, _HALF) + free)
+                    free += low - log(first) * work.rho
+            store(sums[strip], 0, load(sums[strip], 0, LANES) + free)
             carry_over(strips, places, work.rings, work.carry, done, side)
             for each in range(LANES if is_measured else 0):
                 cell = cell_at(strips, strip, time, each)
@@ -199,90 +209,92 @@ def _sweep(
 @inline
 def _share(places: tuple[int, ...], unary: Floats, stored: Floats, work: Workspace) -> None:
     """Replace each incoming message by the costs that go on, and leave the belief in spare[0]."""
-    for at in range(0, unary.size, _HALF):
-        belief = load(unary, at, _HALF)
+    for at in range(0, unary.size, LANES):
+        belief = load(unary, at, LANES)
         for direction in range(len(places)):
-            belief += load(work.rings, places[direction] + at, _HALF) + load(
-                stored, direction * unary.size + at, _HALF
+            belief += load(work.rings, places[direction] + at, LANES) + load(
+                stored, direction * unary.size + at, LANES
             )
         store(work.spare, at, belief)
         for direction in range(len(places)):
             incoming, old = (
-                load(work.rings, places[direction] + at, _HALF),
-                load(stored, direction * unary.size + at, _HALF),
+                load(work.rings, places[direction] + at, LANES),
+                load(stored, direction * unary.size + at, LANES),
             )
             store(stored, direction * unary.size + at, incoming)
             store(work.rings, places[direction] + at, belief * work.rho - old)
 
 
 @inline
-def _normalise(beliefs: Floats, half: int) -> Vector:
+def _normalise(beliefs: Floats) -> Vector:
     """Turn beliefs into probabilities, and return their soft minimum."""
-    low, mass = _lowest(beliefs, half, len(beliefs)), splat(0, beliefs, _HALF)
-    for at in range(half, beliefs.size, LANES):
-        store(beliefs, at, exp(low - load(beliefs, at, _HALF)))
-        mass += load(beliefs, at, _HALF)
-    for at in range(half, beliefs.size, LANES):
-        store(beliefs, at, load(beliefs, at, _HALF) / mass)
+    low, mass = lowest_label(beliefs, 0, len(beliefs), LANES), splat(0, beliefs, LANES)
+    for at in range(0, beliefs.size, LANES):
+        store(beliefs, at, exp(low - load(beliefs, at, LANES)))
+        mass += load(beliefs, at, LANES)
+    for at in range(0, beliefs.size, LANES):
+        store(beliefs, at, load(beliefs, at, LANES) / mass)
     return low - log(mass)
 
 
 @inline
-def _lowest(values: Floats, at: int, count: int) -> Vector:
-    low = load(values, at, _HALF)
-    for label in range(1, count):
-        low = lesser(load(values, at + label * LANES, _HALF), low)
-    return low
+def _update_potentials(work: Workspace, potentials: Floats, weight: Vector) -> None:
+    count = len(work.values)
+    if highest(absolute(load(potentials, count * LANES, LANES) - weight)) > 0:
+        store(potentials, count * LANES, weight)
+        for value in range(count):
+            if work.values[value]:
+                store(potentials, value * LANES, exp(weight * (-work.values[value] / work.rho)))
 
 
 @inline
-def _convolve(work: Workspace, at: int, half: int, direction: int, side: int, weight: Vector) -> Vector:
-    """Turn a chain's costs into its message, which is 0 at label 0, and return what that took out.
+def _convolve(work: Workspace, potentials: Floats, at: int, side: int) -> tuple[Vector, Vector]:
+    """Turn a chain's costs into its message, which is 0 at label 0.
 
-    Where there is no edge the message is flat, and what is taken out is the finished chain's free energy.
+    Returns the least cost and label 0's mass, which say what that took out. Where there is no edge the
+    message is flat, and what is taken out is the finished chain's free energy.
     """
     rings, masses, count, coldness = work.rings, work.spare[1], work.spare.shape[1], 1 / work.rho
-    potentials, last = work.potentials[direction], len(work.values) - 1
-    if highest(absolute(load(potentials[last + 1], half, _HALF) - weight)) > 0:
-        store(potentials[last + 1], half, weight)
-        for value in range(last + 1):
-            if work.values[value]:
-                store(potentials[value], half, exp(weight * (-coldness * work.values[value])))
-    low, mass = _lowest(rings, at, count), splat(0, rings, _HALF)
-    if count == 2:  # one of the two masses is 1
-        a, b = load(rings, at, _HALF), load(rings, at + LANES, _HALF)
-        other = exp(absolute(a - b) * -coldness)
-        store(masses, half, where(a < b, 1.0, other))
-        store(masses, half + LANES, where(a < b, other, 1.0))
-        mass = other + 1
-    for label in range(count if count != 2 else 0):
-        store(masses, half + label * LANES, exp((low - load(rings, at + label * LANES, _HALF)) * coldness))
-        mass += load(masses, half + label * LANES, _HALF)
-    first = _mass_at(work, potentials, 0, half, side, mass)
-    store(rings, at, splat(0, rings, _HALF))
+    low, mass = lowest_label(rings, at, count, LANES), splat(0, rings, LANES)
+    for label in range(count):
+        store(masses, label * LANES, exp((low - load(rings, at + label * LANES, LANES)) * coldness))
+        mass += load(masses, label * LANES, LANES)
+    first = _mass_at(work, potentials, 0, side, mass)
+    store(rings, at, splat(0, rings, LANES))
     for label in range(1, count):
         store(
-            rings,
-            at + label * LANES,
-            log(first / _mass_at(work, potentials, label, half, side, mass)) * work.rho,
+            rings, at + label * LANES, log(first / _mass_at(work, potentials, label, side, mass)) * work.rho
         )
-    return low - log(first) * work.rho
+    return low, first
 
 
 @inline
-def _mass_at(work: Workspace, potentials: Floats, result: int, half: int, side: int, mass: Vector) -> Vector:
+def _convolve_binary(work: Workspace, potentials: Floats, at: int, side: int) -> tuple[Vector, Vector]:
+    """The same with one exp, since one of two masses is 1."""
+    a, b = load(work.rings, at, LANES), load(work.rings, at + LANES, LANES)
+    other = exp(absolute(a - b) * (-1 / work.rho))
+    zero, one, which = where(a < b, 1.0, other), where(a < b, other, 1.0), fields(work.which, 4 * side, 4)
+    first = zero * load(potentials, which[0] * LANES, LANES) + one * load(potentials, which[1] * LANES, LANES)
+    second = zero * load(potentials, which[2] * LANES, LANES) + one * load(
+        potentials, which[3] * LANES, LANES
+    )
+    store(work.rings, at, splat(0, work.rings, LANES))
+    store(work.rings, at + LANES, log(first / second) * work.rho)
+    return lesser(a, b), first
+
+
+@inline
+def _mass_at(work: Workspace, potentials: Floats, result: int, side: int, mass: Vector) -> Vector:
     masses, count, reach = work.spare[1], work.spare.shape[1], len(work.values) - 1
     if work.which.size:
-        mass = splat(0, masses, _HALF)
+        mass = splat(0, masses, LANES)
         for label in range(count):
-            potential = load(
-                potentials, entry(work.which[side], result * count + label) * LANES + half, _HALF
-            )
-            mass = multiply_add(potential, load(masses, label * LANES + half, _HALF), mass)
+            potential = load(potentials, entry(work.which[side], result * count + label) * LANES, LANES)
+            mass = multiply_add(potential, load(masses, label * LANES, LANES), mass)
         return mass
-    far = load(potentials, reach * LANES + half, _HALF)  # a distance is constant beyond its cap
+    far = load(potentials, reach * LANES, LANES)  # a distance is constant beyond its cap
     mass *= far
     for label in range(max(result - reach + 1, 0), min(result + reach, count)):
-        near = load(potentials, abs(label - result) * LANES + half, _HALF)
-        mass = multiply_add(near - far, load(masses, label * LANES + half, _HALF), mass)
+        near = load(potentials, abs(label - result) * LANES, LANES)
+        mass = multiply_add(near - far, load(masses, label * LANES, LANES), mass)
     return mass

@@ -15,6 +15,7 @@ from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import TooLargeError
 
 _LARGEST_COMPARED_TABLE = 1024  # entries; larger ones are seldom equal by chance
+_CHEAP_POTENTIALS = 2_000_000  # entries; past this, shared tables stay shared
 
 
 class Sender(NamedTuple):
@@ -153,6 +154,16 @@ def _table_senders(
             function = kernels.send_pair if group.order == 2 else kernels.send_higher_order
             sources = np.stack([places[:, others], sizes[:, others]], axis=2).reshape(len(group), -1)
             records = np.column_stack([head, columns, np.full(len(group), len(others)), sources])
+            rows = sizes[:, others].prod(axis=1)
+            if (
+                temperatures is not None
+                and np.mean(rows[~is_binary]) > 4
+                and (rows * columns).sum() <= max(4 * (rows * columns)[owners].sum(), _CHEAP_POTENTIALS)
+            ):
+                function, records = (
+                    soft_messages.send_potentials,
+                    _with_potentials(records, rows, sizes[:, position], packer),
+                )
             for width, chosen in (2, ~is_binary & (columns == 2)), (4, ~is_large & (columns > 2)):
                 senders.append(Sender(Operation(function, width), slots[chosen, position], records[chosen]))
             senders.append(
@@ -163,6 +174,16 @@ def _table_senders(
     return senders
 
 
+def _with_potentials(records: Ints, rows: Ints, sizes: Ints, packer: CostPacker) -> Ints:
+    """Give each task its own exponentiated table, which depends on its factor's weight and temperature."""
+    starts = packer.reserve(
+        4 + rows * records[:, 3],
+        lambda costs, _: soft_messages.exponentiate(costs, extended, rows, sizes.copy()),
+    )
+    extended = np.column_stack([records, starts + 4])
+    return extended
+
+
 def _pack_tables(
     group: Tables, sizes: Ints, owners: Ints, axes: list[int], use: Ints, is_large: Bools, packer: CostPacker
 ) -> Ints:
@@ -171,7 +192,7 @@ def _pack_tables(
     shapes, strides = (np.ascontiguousarray(each[owners[order]][:, axes]) for each in (sizes, group.strides))
     rows, columns = shapes[:, :-1].prod(axis=1), padded(shapes[:, -1])
     spans = padded(rows) * is_large[order]
-    packer.need_scratch(2 * rows.max() + 8)
+    packer.need_scratch(2 * rows.max() + 16)
 
     def fill(costs: Floats, targets: Ints) -> None:
         index = np.zeros(len(axes), np.int64)

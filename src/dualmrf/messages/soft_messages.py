@@ -17,15 +17,18 @@ from dualmrf.runtime.simd import (
     joined,
     lesser,
     load,
+    lowest,
     multiply_add,
     splat,
     store,
 )
 from dualmrf.runtime.transcendental import exp, log
 
+_SMALLEST_MASS = 1e-250
+
 
 @inline
-def soft_lesser(a: Vector, b: Vector, temperature: float, coldness: float) -> Vector:
+def soft_lesser(a: Vector, b: Vector, temperature: Vector, coldness: Vector) -> Vector:
     return multiply_add(log(1 + exp(absolute(a - b) * -coldness)), -temperature, lesser(a, b))
 
 
@@ -33,50 +36,61 @@ def soft_lesser(a: Vector, b: Vector, temperature: float, coldness: float) -> Ve
 def send_binary_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     """Two messages share a vector, which halves the exps and logs. An odd one out fills both halves."""
     for at in range(0, len(tasks), 8):
-        second = min(at + 4, len(tasks) - 4)
-        for half, task in enumerate((at, second)):
-            _, table, numbers, source = fields(tasks, task, 4)
-            for label in range(2):
-                row = multiply_add(
-                    load(costs, table + 2 * label, 2), entry(costs, numbers), entry(duals, source + label)
-                )
-                store(scratch, 4 * label + 2 * half, row)
-                store(scratch, 8 + 4 * label + 2 * half, splat(entry(costs, numbers + 1 + label), costs, 2))
-        a, b = _halves(scratch, 0), _halves(scratch, 4)
-        store(
-            scratch,
-            0,
-            -multiply_add(
-                log(1 + exp(-absolute(a - b) * _halves(scratch, 12))), -_halves(scratch, 8), lesser(a, b)
-            ),
-        )
+        other = min(at + 4, len(tasks) - 4)
+        one, two = _pair_rows(tasks, at, costs, duals), _pair_rows(tasks, other, costs, duals)
+        rows = joined(one[0], two[0]), joined(one[1], two[1])
+        store(scratch, 0, -soft_lesser(rows[0], rows[1], joined(one[2], two[2]), joined(one[3], two[3])))
         store(duals, tasks[at], load(scratch, 0, 2))
-        store(duals, tasks[second], load(scratch, 2, 2))
+        store(duals, tasks[other], load(scratch, 2, 2))
     return 0.0
 
 
 @inline
-def _halves(values: Floats, at: int) -> Vector:
-    return joined(load(values, at, 2), load(values, at + 2, 2))
+def _pair_rows(tasks: Ints, at: int, costs: Floats, duals: Floats) -> tuple[Vector, ...]:
+    """The table's two rows plus their λ, and then T and 1 / T."""
+    _, table, numbers, source = fields(tasks, at, 4)
+    return (
+        multiply_add(load(costs, table, 2), entry(costs, numbers), entry(duals, source)),
+        multiply_add(load(costs, table + 2, 2), entry(costs, numbers), entry(duals, source + 1)),
+        splat(entry(costs, numbers + 1), costs, 2),
+        splat(entry(costs, numbers + 2), costs, 2),
+    )
 
 
 @kernel
 def send_binary_triple(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
-    for at in range(0, len(tasks), 5):
-        target, table, numbers, outer, inner = fields(tasks, at, 5)
-        addends = joined(splat(entry(duals, inner), duals, 2), splat(entry(duals, inner + 1), duals, 2))
-        a = multiply_add(load(costs, table, 4), entry(costs, numbers), addends + entry(duals, outer))
-        b = multiply_add(load(costs, table + 4, 4), entry(costs, numbers), addends + entry(duals, outer + 1))
-        store(scratch, 0, lesser(a, b))
-        low = lesser(load(scratch, 0, 2), load(scratch, 2, 2))
-        lows, coldness = joined(low, low), entry(costs, numbers + 2)
-        store(scratch, 0, exp((lows - a) * coldness) + exp((lows - b) * coldness))
-        store(
-            duals,
-            target,
-            multiply_add(log(load(scratch, 0, 2) + load(scratch, 2, 2)), entry(costs, numbers + 1), -low),
+    """Two messages at a time, because one alone would leave the processor waiting on each exp."""
+    for at in range(0, len(tasks), 10):
+        other = min(at + 5, len(tasks) - 5)
+        one, two = _triple_rows(tasks, at, costs, duals), _triple_rows(tasks, other, costs, duals)
+        a, b = joined(one[0], two[0]), joined(one[1], two[1])
+        c, d = joined(one[2], two[2]), joined(one[3], two[3])
+        low, coldness = lesser(lesser(a, b), lesser(c, d)), joined(one[5], two[5])
+        mass = (
+            exp((low - a) * coldness)
+            + exp((low - b) * coldness)
+            + exp((low - c) * coldness)
+            + exp((low - d) * coldness)
         )
+        store(scratch, 0, multiply_add(log(mass), joined(one[4], two[4]), -low))
+        store(duals, tasks[at], load(scratch, 0, 2))
+        store(duals, tasks[other], load(scratch, 2, 2))
     return 0.0
+
+
+@inline
+def _triple_rows(tasks: Ints, at: int, costs: Floats, duals: Floats) -> tuple[Vector, ...]:
+    """The table's four rows plus their λ, and then T and 1 / T."""
+    _, table, numbers, outer, inner = fields(tasks, at, 5)
+    weight, zero, one = entry(costs, numbers), entry(duals, inner), entry(duals, inner + 1)
+    return (
+        multiply_add(load(costs, table, 2), weight, entry(duals, outer) + zero),
+        multiply_add(load(costs, table + 2, 2), weight, entry(duals, outer) + one),
+        multiply_add(load(costs, table + 4, 2), weight, entry(duals, outer + 1) + zero),
+        multiply_add(load(costs, table + 6, 2), weight, entry(duals, outer + 1) + one),
+        splat(entry(costs, numbers + 1), costs, 2),
+        splat(entry(costs, numbers + 2), costs, 2),
+    )
 
 
 @kernel
@@ -96,6 +110,57 @@ def send_higher_order(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats
         _send(costs, table, numbers, rows, columns, scratch, 0, duals, target, width)
         at += 5 + 2 * others
     return 0.0
+
+
+@kernel
+def send_potentials(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    """With the table's exponentials at hand, a message takes one exp per row, not per entry.
+
+    The record is that of `send_higher_order`, followed by where they are. Before them is their offset.
+    """
+    at = 0
+    while at < len(tasks):
+        target, table, numbers, columns, others = fields(tasks, at, 5)
+        rows = add_over_rows(tasks, at + 5, others, duals, scratch)
+        potentials, masses, low = fields(tasks, at + 5 + 2 * others, 1)[0], (rows + 7) & -4, np.inf
+        for row in range(rows):
+            low = lesser(entry(scratch, row), low)
+        for row in range(0, rows, 4):
+            store(scratch, masses + row, exp((low - load(scratch, row, 4)) * entry(costs, numbers + 2)))
+        least, offset = splat(np.inf, duals, width), low + entry(costs, potentials - 1)
+        for column in range(0, columns, width):
+            mass = splat(0, duals, width)
+            for row in range(rows):
+                mass = multiply_add(
+                    load(costs, potentials + row * columns + column, width),
+                    entry(scratch, masses + row),
+                    mass,
+                )
+            least = lesser(mass, least)
+            store(duals, target + column, multiply_add(log(mass), entry(costs, numbers + 1), -offset))
+        if not lowest(least) > _SMALLEST_MASS:  # underflow may have lost it
+            _send(costs, table, numbers, rows, columns, scratch, 0, duals, target, width)
+        at += 6 + 2 * others
+    return 0.0
+
+
+@kernel
+def exponentiate(costs: Floats, records: Ints, rows: Ints, sizes: Ints) -> None:
+    """Fill in what `send_potentials` reads, with ones in the padding."""
+    for task in range(len(records)):
+        table, numbers, columns, potentials = (
+            records[task, 1],
+            records[task, 2],
+            records[task, 3],
+            records[task, -1],
+        )
+        low = np.inf
+        for at in range(rows[task] * columns):
+            low = lesser(costs[numbers] * costs[table + at], low) if at % columns < sizes[task] else low
+        costs[potentials - 1] = low
+        for at in range(rows[task] * columns):
+            excess = costs[numbers] * costs[table + at] - low
+            costs[potentials + at] = np.exp(-excess * costs[numbers + 2]) if at % columns < sizes[task] else 1
 
 
 @inline

@@ -35,14 +35,13 @@ class Estimate(NamedTuple):
 
 
 class SumProduct:
-    pace = Pace(first=4, growth=1.5)
-
     def __init__(self, reduction: Reduction, weighting: Weighting, limits: Limits) -> None:
         self.reduction, self.weighting, self.damping = reduction, weighting, 0.0
         model, self._wide = reduction.model, reduction.lowered.wide
         tables = sum(map(len, model.added_groups))
         self.network = network = Network(model, limits, copies=2, temperatures=weighting.rho[:tables])
         self.duals = network.new_duals()
+        self.pace = Pace(first=4, growth=1.5, longest=max(128, 10**7 // network.size))
         slots, jobs = network.slots, network.jobs
         forward = self._pass(jobs, slots.is_first, onward_slots(network, slots.is_last, is_forward=True))
         backward = self._pass(

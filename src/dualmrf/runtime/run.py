@@ -18,7 +18,6 @@ from dualmrf.runtime.threads import available_cores
 History = dict[str, Array]
 
 _SLICE_SECONDS = 0.03  # compiled code returns to Python this often, to see the clock and Ctrl-C
-_LONGEST_STRIDE = 128
 
 
 class Status(enum.StrEnum):
@@ -84,6 +83,7 @@ class Pace(NamedTuple):
 
     first: int
     growth: float
+    longest: int = 128  # of the intervals
 
 
 class _StopError(Exception):
@@ -181,7 +181,7 @@ class Run:
             last = first + usual_limit
         iteration_seconds = stock_seconds = 0.0
         while last is None or self.iteration < last:
-            stride = min(max(int((self.iteration - first) * (pace.growth - 1)), pace.first), _LONGEST_STRIDE)
+            stride = min(max(int((self.iteration - first) * (pace.growth - 1)), pace.first), pace.longest)
             goal = self.iteration + stride if last is None else min(self.iteration + stride, last)
             while self.iteration < goal:
                 seconds = min(_SLICE_SECONDS, self.seconds_left - stock_seconds)
