@@ -1,7 +1,6 @@
 """Marginals and log Z."""
 
 import resource
-from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 
@@ -78,7 +77,7 @@ def junction():
     for name, _, model in problems("marginals.tsv"):
         try:
             peer, posteriors = in_fresh_process(peer_junction_tree, model)
-        except (BrokenProcessPool, MemoryError, RuntimeError):
+        except Exception:  # out of time or memory, which pyAgrum reports as a plain Exception
             continue
         seconds, result = fastest(dm.marginals, model, "exact", repeats=2)
         if np.allclose([each[0] for each in posteriors], result.probabilities[:, 0], atol=1e-6):

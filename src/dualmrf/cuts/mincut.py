@@ -73,34 +73,19 @@ class MinCut:
         ratio, flow = min(self._scale / earlier._scale, 2.0**60), self.flow
         capacities.repeat_flow(self.graph, earlier.flow.residuals, ratio, flow.residuals, flow.excesses)
         if earlier._is_solved and np.array_equal(flow.residuals, earlier.flow.residuals):
-            for ours, theirs in zip(
-                (*flow[2:], self._counters), (*earlier.flow[2:], earlier._counters), strict=True
-            ):
-                ours[:] = theirs
+            flow.depths[:], flow.parents[:], flow.flags[:] = earlier.flow[2:]
+            self._counters[:] = earlier._counters
             self._keep_forests_if_few((flow.excesses - earlier.flow.excesses)[self._nodes], True)
 
     def solve(self, run: Run) -> None:
-        """Threads first solve blocks of a grid apart. Their flows are then the start for the whole."""
-        is_split = self._is_severed and self._threads > 1
-        if is_split:
-            parts = for_each(
-                lambda block: self._planted(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)),
-                self._blocks(),
-                self._threads,
-            )
-            self._grow(parts, run)
-            self._counters[:] = np.max([part.counters for part in parts], axis=0)  # the deeper levels
-            del parts
-        self._join_blocks()
-        if self._changed is None and not is_split:
+        if self._is_severed and self._threads > 1:
+            queues = self._solve_blocks(run)
+        elif self._changed is None:
             queues = self._planted(self._nodes.start, self._nodes.stop, self._counters)
         else:
-            queues = maxflow.Queues(np.empty((3, self.graph.size), np.uint32), self._counters)
-        for seam, _ in self._blocks()[1:] if is_split else []:
-            maxflow.rescan(self.flow, queues, seam - self.graph.margin, seam + self.graph.margin)
-        if self._changed is not None:
+            queues = self._new_queues()
             maxflow.disturb(self.flow, queues, self._changed)
-        self._changed = None
+        self._is_severed, self._changed = False, None
         self._grow([queues], run)
         self._is_solved = True
 
@@ -167,6 +152,20 @@ class MinCut:
         is_few = has_forests and np.count_nonzero(change) <= _FEW_CHANGES * len(change) + 1
         self._changed = np.flatnonzero(change) + self.graph.margin if is_few else None
         self._is_solved = False
+
+    def _solve_blocks(self, run: Run) -> maxflow.Queues:
+        """Solve a grid's blocks apart, on threads. Their flows and forests are the start for the whole."""
+        blocks = [(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for block in self._blocks()]
+        self._grow(for_each(lambda block: self._planted(*block), blocks, self._threads), run)
+        self._counters[:] = np.max([counters for _, _, counters in blocks], axis=0)  # the deepest levels
+        self._join_blocks()
+        queues = self._new_queues()
+        for seam, _, _ in blocks[1:]:
+            maxflow.rescan(self.flow, queues, seam - self.graph.margin, seam + self.graph.margin)
+        return queues
+
+    def _new_queues(self) -> maxflow.Queues:
+        return maxflow.Queues(np.empty((3, self.graph.size), np.uint32), self._counters)
 
     def _planted(self, begin: int, end: int, counters: Ints) -> maxflow.Queues:
         queues = maxflow.Queues(np.empty((3, end - begin), np.uint32), counters)

@@ -34,34 +34,35 @@ class Fusion:
         cut = self._cut if is_submodular else MinCut(energy.graph, self._run)
         cut.load(energy)
         cut.solve(self._run)
-        return np.where(
-            self._choices.to_variables(cut.labels()[:: 1 if is_submodular else 2]), proposal, current
-        )
+        is_moved = cut.labels() if is_submodular else cut.labels()[::2]
+        return np.where(self._choices.to_variables(is_moved), proposal, current)
 
 
 def expansion(search: Search) -> None:
     """A few passes of TRW-S come first. They give the bound, and a start that saves most of the cycles."""
     lowered = lower_model(search.model)
     require_pairwise(lowered.model, lowered.original_variables, lowered.wide, search.method)
-    opening = (
-        Search(lowered.model, search.limits, None, None) if lowered.model is not search.model else search
-    )
+    is_lowered = lowered.model is not search.model
+    opening = Search(lowered.model, search.limits, None, None) if is_lowered else search
     with opening.run:
-        engine = trws_engine(opening)
-        for _ in range(_OPENING_PASSES):
-            engine.sweep(1)
-            if search.run.seconds_left <= 0:
-                break
-        bound, labels = engine.take_stock()
-        del engine
-        opening.raise_bound(bound)
-        opening.offer(labels)
+        _open(opening)
     search.raise_bound(opening.lower_bound)
     search.offer(opening.labels[lowered.originals])
-    if search.run.status == Status.INTERRUPTED or opening.run.status == Status.INTERRUPTED:
+    if opening.run.status == Status.INTERRUPTED:
         search.run.stop(Status.INTERRUPTED)
     search.report(can_stall=False)
     expand_labels(search, lowered.model, opening.labels, lowered.originals)
+
+
+def _open(search: Search) -> None:
+    engine = trws_engine(search)
+    for _ in range(_OPENING_PASSES):
+        engine.sweep(1)
+        if search.run.seconds_left <= 0:
+            break
+    bound, labels = engine.take_stock()
+    search.raise_bound(bound)
+    search.offer(labels)
 
 
 def expand_labels(search: Search, model: Model, labels: Ints, originals: Ints | slice) -> None:

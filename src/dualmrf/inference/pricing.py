@@ -34,74 +34,77 @@ def search_prices(search: Search, problem: CountedCut) -> None:
     floors, probes, price = np.where(_is_reachable(problem), -np.inf, np.inf), [], 0.0
     while True:
         value, labels = cuts.solve(np.array([price]))
-        count = int(np.count_nonzero(labels[problem.nodes]))
-        probes.append(Probe(price, count, value - price * count, labels))
+        ones = int(np.count_nonzero(labels[problem.nodes]))
+        probes.append(Probe(price, ones, value - price * ones, labels))
         with rounding_down():
             np.maximum(floors, -price * counts + value, out=floors)
             bounds = floors + problem.count_costs
         target = int(bounds.argmin())
-        if (
-            search.energy == math.inf and len(probes) == 1
-        ):  # so that an early stop has something that counts right
-            goal = labels.copy()
-            goal[problem.nodes] = (problem.view.energy.unary[problem.nodes] < np.inf)[
-                :, int(target > count)
-            ] == (target > count)
-            _fill_between(search, problem, probes[0], probes[0]._replace(labels=goal), both_ways=False)
         search.raise_bound(float(bounds[target]))
+        price, is_done = _next_price(search, problem, probes, target, floors[target])
         run.iteration += 1
-        fewer = max((p for p in probes if p.ones <= target), key=lambda p: (p.ones, -p.price), default=None)
-        more = min((p for p in probes if p.ones >= target), key=lambda p: (p.ones, -p.price), default=None)
-        slack = math.inf
-        if fewer and more:
-            price = (fewer.cost - more.cost) / max(more.ones - fewer.ones, 1)
-            slack = fewer.cost - price * (target - fewer.ones) - floors[target]
-            if slack < search.gap / 2:
-                _fill_between(search, problem, fewer, more)
-        else:
-            price = _price_beyond(problem, fewer or more, target)
         search.report(can_stall=False)
         run.check_limits(_USUAL_CUTS)
-        if slack <= _USUAL_SLACK * search.gap < math.inf or (
-            fewer and more and any(p.price == price for p in probes)
-        ):
+        if is_done:
             run.stop(Status.CONVERGED)
+
+
+def _next_price(
+    search: Search, problem: CountedCut, probes: list[Probe], target: int, floor: float
+) -> tuple[float, bool]:
+    """The price to try, and whether it has nothing to add. Also tries the counts that cuts jump over."""
+    ranked = sorted(probes, key=lambda probe: (probe.ones, -probe.price))
+    fewer = next((probe for probe in reversed(ranked) if probe.ones <= target), None)
+    more = next((probe for probe in ranked if probe.ones >= target), None)
+    if fewer is None or more is None:
+        nearest = ranked[0] if fewer is None else fewer
+        if search.energy == math.inf and len(probes) == 1:  # so that an early stop has an allowed count
+            _offer_best_on_path(search, problem, nearest, _extreme_labels(problem, nearest, more is None))
+        return _price_beyond(problem, nearest, target), False
+    price = (fewer.cost - more.cost) / max(more.ones - fewer.ones, 1)
+    slack = fewer.cost - price * (target - fewer.ones) - floor
+    if slack < search.gap / 2:
+        _offer_best_on_path(search, problem, fewer, more.labels)
+        _offer_best_on_path(search, problem, more, fewer.labels)
+    return price, slack <= _USUAL_SLACK * search.gap < math.inf or any(p.price == price for p in probes)
 
 
 def _is_reachable(problem: CountedCut) -> Bools:
     """The counts that forbidden labels leave possible."""
-    unary, counts = problem.view.energy.unary[problem.nodes], np.arange(len(problem.count_costs))
-    return (counts >= np.count_nonzero(unary[:, 0] == np.inf)) & (
-        counts <= np.count_nonzero(unary[:, 1] < np.inf)
+    is_allowed, counts = (
+        problem.view.energy.unary[problem.nodes] < np.inf,
+        np.arange(len(problem.count_costs)),
     )
+    least, most = np.count_nonzero(~is_allowed[:, 0]), np.count_nonzero(is_allowed[:, 1])
+    return (least <= counts) & (counts <= most)
 
 
-def _price_beyond(problem: CountedCut, last: Probe | None, target: int) -> float:
-    """A price that moves the count toward a target that no cut has passed yet."""
-    assert last is not None
-    sign, costs = math.copysign(1, last.ones - target), problem.count_costs
-    chord = (
-        abs(costs[last.ones] - costs[target]) / abs(last.ones - target) if costs[last.ones] < np.inf else 0
-    )
-    usual = min(
-        typical_size(np.diff(problem.view.energy.unary[:: len(costs) // 500 + 1].clip(max=1e30))),
-        largest_size(problem.view.energy.forward) or 1.0,
-    )
-    return float(last.price + sign * max(abs(last.price), min(chord, usual) or usual / 4))
+def _extreme_labels(problem: CountedCut, probe: Probe, label: bool) -> Bools:
+    """The probe's labels, with every counted node that can take `label` given it."""
+    labels = probe.labels.copy()
+    labels[problem.nodes] = (problem.view.energy.unary[problem.nodes][:, int(label)] < np.inf) == label
+    return labels
 
 
-def _fill_between(
-    search: Search, problem: CountedCut, fewer: Probe, more: Probe, both_ways: bool = True
-) -> None:
-    """Cuts jump over some counts, so also try the labellings on a path from one cut to the other."""
-    is_counted = np.zeros(len(more.labels), bool)
+def _price_beyond(problem: CountedCut, last: Probe, target: int) -> float:
+    """A price that moves the count toward a target that no cut has passed yet. It at least doubles."""
+    energy, costs = problem.view.energy, problem.count_costs
+    preferences = np.diff(energy.unary[:: len(costs) // 500 + 1].clip(max=1e30))
+    usual = min(typical_size(preferences), largest_size(energy.forward) or 1.0)
+    slope = abs((costs[last.ones] - costs[target]) / (last.ones - target)) if costs[last.ones] < np.inf else 0
+    step = max(abs(last.price), min(slope, usual) or usual / 4)
+    return last.price + math.copysign(step, last.ones - target)
+
+
+def _offer_best_on_path(search: Search, problem: CountedCut, start: Probe, goal: Bools) -> None:
+    order, changes = growth_curve(problem.view.energy, start.labels, goal)
+    if not len(order):
+        return
+    is_counted = np.zeros(len(goal), bool)
     is_counted[problem.nodes] = True
-    for start, goal in [(fewer, more), (more, fewer)][: 1 + both_ways]:
-        order, changes = growth_curve(problem.view.energy, start.labels, goal.labels)
-        counts = start.ones + np.cumsum(is_counted[order] * np.where(goal.labels[order], 1, -1))
-        if len(order):
-            with np.errstate(over="ignore", invalid="ignore"):
-                energies = np.cumsum(changes) + problem.count_costs[counts]
-            labels = start.labels.copy()
-            labels[order[: int(energies.argmin()) + 1]] ^= True
-            search.offer(problem.view.labels(labels))
+    counts = start.ones + np.cumsum(is_counted[order] * np.where(goal[order], 1, -1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        energies = np.cumsum(changes) + problem.count_costs[counts]
+    labels = start.labels.copy()
+    labels[order[: int(energies.argmin()) + 1]] ^= True
+    search.offer(problem.view.labels(labels))

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualmrf.messages.packing import CostPacker, padded
 from dualmrf.messages.program import Batch, Jobs, Operation, Program, longest_paths, split_into_jobs
-from dualmrf.messages.senders import CostPacker, Sender, padded, senders_of
+from dualmrf.messages.senders import Sender, senders_of
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, join, ranges, ranks_within, starts_of
 from dualmrf.runtime.run import Limits, TooLargeError

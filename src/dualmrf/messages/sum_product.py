@@ -64,38 +64,34 @@ class SumProduct:
                 self.duals[is_finite] += self.damping * (before[is_finite] - self.duals[is_finite])
 
     def take_stock(self) -> Estimate:
-        model, rho, share = self.reduction.model, self._slot_rho, self.weighting.shares
+        model = self.reduction.model
         handed, sent, beliefs = self._read_messages()
-        factor_costs: Floats = handed + sent
-        slot_minima, slot_probabilities = soft_minima(factor_costs, self._entry_starts, rho)
+        slot_minima, slot_probabilities = soft_minima(handed + sent, self._entry_starts, self._slot_rho)
         minima, probabilities = soft_minima(beliefs, model.label_starts, 1.0)
         if minima.max() == np.inf or slot_minima.max(initial=0) == np.inf:
             return Estimate(probabilities, -np.inf, -np.inf, 0.0)
-        is_possible, factor_costs = (
-            beliefs < np.inf,
-            difference(factor_costs, np.repeat(slot_minima, self._sizes)),
-        )
-        is_possible[self._labels[factor_costs == np.inf]] = False
-        handed, factor_costs = (
-            np.where(is_possible[self._labels], each, 0) for each in (handed, factor_costs)
-        )
-        left = np.where(is_possible, model.unary - self._per_label(handed), np.inf)
-        factors = float(slot_minima[self._is_head].sum()) + model.constant
+        excess, is_possible = handed + sent - np.repeat(slot_minima, self._sizes), beliefs < np.inf
+        is_possible[self._labels[excess == np.inf]] = False
+        handed, excess = (np.where(is_possible[self._labels], each, 0) for each in (handed, excess))
+        kept = np.where(is_possible, model.unary - self._per_label(handed), np.inf)
+        factors = np.append(slot_minima[self._is_head], model.constant)
 
-        own_weight = 1 - np.bincount(self._variables, rho, model.num_variables)
-        logs = np.log(probabilities, out=np.zeros(len(left)), where=probabilities > 0)
-        free = np.where(is_possible, left, 0) + np.repeat(own_weight, model.num_labels) * logs
-        upper = np.inf
-        if share is not None:
-            root_weight = own_weight + np.bincount(self._variables, rho * share, model.num_variables)
-            tilted = left + self._per_label(np.repeat(share, self._sizes) * factor_costs)
-            roots = soft_minima(tilted, model.label_starts, root_weight.clip(min=1e-100))[0]
-            size = (
-                np.abs(slot_minima).sum() + np.abs(roots).sum() + abs(model.constant) + len(roots) + len(rho)
-            )
-            upper = float(ROUND_OFF * size - factors - roots.sum()) if roots.max() < np.inf else -np.inf
+        own_weights = 1 - np.bincount(self._variables, self._slot_rho, model.num_variables)
+        logs = np.log(probabilities, out=np.zeros(len(kept)), where=probabilities > 0)
+        free_energies = np.where(is_possible, kept, 0) + np.repeat(own_weights, model.num_labels) * logs
+        log_z = -float(factors.sum() + (probabilities * free_energies).sum())
         residual = float(np.abs(slot_probabilities - probabilities[self._labels]).max(initial=0))
-        return Estimate(probabilities, -factors - float((probabilities * free).sum()), upper, residual)
+        return Estimate(probabilities, log_z, self._upper_bound(factors, kept, excess), residual)
+
+    def _upper_bound(self, factors: Floats, kept: Floats, excess: Floats) -> float:
+        """From the factors' soft minima, θ - Σ λ per label, and -ρ log (the factor's marginal) per entry."""
+        model, shares = self.reduction.model, self.weighting.shares
+        if shares is None:
+            return np.inf
+        root_weights = 1 - np.bincount(self._variables, self._slot_rho * (1 - shares), model.num_variables)
+        tilted = kept + self._per_label(np.repeat(shares, self._sizes) * excess)
+        terms = np.append(factors, soft_minima(tilted, model.label_starts, root_weights.clip(min=1e-100))[0])
+        return float(ROUND_OFF * (np.abs(terms) + 1).sum() - terms.sum()) if terms.max() < np.inf else -np.inf
 
     def handed(self) -> tuple[Floats, Ints]:
         """Each slot's λ end to end, and where each slot begins. The tables' slots come first."""

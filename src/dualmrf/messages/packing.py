@@ -1,0 +1,159 @@
+"""Lays costs out in one array, in the order in which the message kernels read them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dualmrf.factors.distance import Distances
+from dualmrf.factors.table import Tables, next_index
+from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, starts_of
+from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.run import TooLargeError
+
+_LARGEST_COMPARED_TABLE = 1024  # entries; larger ones are seldom equal by chance
+
+
+def padded(sizes: Ints) -> Ints:
+    """Label counts rounded up to whole vectors, which hold 2 for binary variables and otherwise 4."""
+    return np.where(sizes <= 2, 2, (sizes + 3) & -4)
+
+
+class CostPacker:
+    """Hands out places in one array of costs, which is allocated and filled once its size is known."""
+
+    def __init__(self) -> None:
+        self.size = self.scratch_size = 0
+        self._fillers: list[Callable[[Floats], None]] = []
+
+    def reserve(self, sizes: Ints, fill: Callable[[Floats, Ints], None]) -> Ints:
+        starts = self.size + starts_of(sizes)
+        self.size = (int(starts[-1]) + 7) & -8
+        if self.size >= 2**32:
+            raise TooLargeError(f"message passing needs {self.size:.3g} table entries; the limit is 4.2e9")
+        self._fillers.append(lambda costs: fill(costs, starts[:-1]))
+        return starts[:-1]
+
+    def add_rows(self, rows: Floats) -> Ints:
+        def fill(costs: Floats, starts: Ints) -> None:
+            costs[starts[0] : starts[0] + rows.size] = rows.ravel()
+
+        return self.reserve(np.full(len(rows), rows.shape[1]), fill)
+
+    def need_scratch(self, size: int) -> None:
+        self.scratch_size = max(self.scratch_size, int(size))
+
+    def pack(self) -> Floats:
+        costs = aligned_zeros(self.size, np.float64)
+        for fill in self._fillers:
+            fill(costs)
+        return costs
+
+
+def pack_tables(
+    group: Tables, sizes: Ints, owners: Ints, axes: list[int], use: Ints, is_large: Bools, packer: CostPacker
+) -> Ints:
+    """Reserve the owners' tables with their axes in that order, and lay them out in order of use."""
+    order = np.argsort(use)
+    shapes, strides = (np.ascontiguousarray(each[owners[order]][:, axes]) for each in (sizes, group.strides))
+    rows, columns = shapes[:, :-1].prod(axis=1), padded(shapes[:, -1])
+    spans = padded(rows) * is_large[order]
+    packer.need_scratch(2 * rows.max() + 16)
+
+    def fill(costs: Floats, targets: Ints) -> None:
+        index = np.zeros(len(axes), np.int64)
+        _copy_tables(
+            group.data,
+            group.starts[owners[order]],
+            shapes,
+            strides,
+            costs,
+            targets + 2 * spans,
+            columns,
+            index,
+        )
+        if spans.any():
+            _note_row_ranges(
+                costs, targets[spans > 0], spans[spans > 0], shapes[spans > 0], columns[spans > 0]
+            )
+
+    starts = np.empty(len(owners), np.int64)
+    starts[order] = packer.reserve(2 * spans + rows * columns, fill)
+    return starts
+
+
+@kernel
+def _copy_tables(
+    data: Floats,
+    starts: Ints,
+    shapes: Ints,
+    strides: Ints,
+    costs: Floats,
+    targets: Ints,
+    columns: Ints,
+    index: Ints,
+) -> None:
+    last = shapes.shape[1] - 1
+    for table in range(len(starts)):
+        target = targets[table]
+        while True:
+            row = starts[table]
+            for axis in range(last):
+                row += strides[table, axis] * index[axis]
+            for label in range(shapes[table, last]):
+                costs[target + label] = data[row + label * strides[table, last]]
+            target += columns[table]
+            if next_index(index, shapes[table], last) < 0:
+                break
+
+
+@kernel
+def _note_row_ranges(costs: Floats, starts: Ints, spans: Ints, shapes: Ints, columns: Ints) -> None:
+    """Put each row's least and greatest entry before the table. NaN makes `lesser` pass over the padding."""
+    for table in range(len(starts)):
+        start, span = starts[table], spans[table]
+        for row in range(span):
+            first, least, most = start + 2 * span + row * columns[table], np.nan, np.nan
+            for cost in costs[first : first + shapes[table, 1] * (row < shapes[table, 0])]:
+                least, most = least if least < cost else cost, most if most > cost else cost
+            costs[start + row], costs[start + span + row] = least, most
+
+
+def distinct_tables(group: Tables, sizes: Ints) -> tuple[Ints, Ints]:
+    """One factor for each different table, and which of those each factor uses.
+
+    Files repeat a few tables thousands of times, and one copy of each stays in the cache.
+    """
+    _, owners, table_of = np.unique(group.starts, return_index=True, return_inverse=True)
+    if len(owners) == 1 or isinstance(group, Distances):
+        return owners, table_of
+    shapes = sizes[owners]
+    first_equal, buckets = np.arange(len(owners)), np.full(2 * len(owners), -1)
+    _find_equal(
+        group.data.view(np.uint64), group.starts[owners], shapes, shapes.prod(axis=1), buckets, first_equal
+    )
+    is_first: Bools = first_equal == np.arange(len(owners))
+    return owners[is_first], (np.cumsum(is_first) - 1)[first_equal][table_of]
+
+
+@kernel
+def _find_equal(
+    bits: Ints, starts: Ints, shapes: Ints, entries: Ints, buckets: Ints, first_equal: Ints
+) -> None:
+    """Match each C-ordered table with the last different one that hashed to its bucket, if they are equal."""
+    for table in range(len(starts)):
+        if entries[table] > _LARGEST_COMPARED_TABLE:
+            continue
+        code = np.uint64(0)
+        for value in bits[starts[table] : starts[table] + entries[table]]:
+            code = (code ^ value ^ (code >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+        bucket = (code >> np.uint64(32)) % np.uint64(len(buckets))
+        other = buckets[bucket]
+        is_equal = other >= 0
+        for axis in range(shapes.shape[1]):
+            is_equal = is_equal and shapes[table, axis] == shapes[other, axis]
+        for at in range(entries[table] if is_equal else 0):
+            is_equal &= bits[starts[table] + at] == bits[starts[other] + at]
+        if is_equal:
+            first_equal[table] = other
+        else:
+            buckets[bucket] = table
