@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 
 import numpy as np
 import pytest
@@ -246,3 +247,27 @@ def test_the_command_writes_mar_and_pr(run, tmp_path):
         pytest.approx([2, 2, 3 / 7, 4 / 7, 2, 2 / 7, 5 / 7]),
     )
     assert (pr[0], float(pr[1])) == ("PR", pytest.approx(np.log10(7)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("size", [1e6, 1e12, 1e18])
+def test_bounds_allow_for_costs_that_cancel(method, size):
+    for seed in range(10):
+        unary, table = np.random.default_rng(seed).random((2, 2, 2))
+        unary[0, 0] += size
+        table[0] -= size
+        log_z = logsumexp([-math.fsum([unary[0, a], unary[1, b], table[a, b]]) for a, b in np.ndindex(2, 2)])
+        result = dm.marginals(dm.grid(unary, table), method)
+        assert result.log_z_lower <= log_z <= result.log_z_upper
+        assert result.status != "exact" or result.log_z == pytest.approx(log_z, abs=1e-4)
+
+
+def test_factors_on_the_same_variables_count_once():
+    model = dm.grid(np.random.default_rng(0).random((4, 4, 2)))
+    model.add_pairwise([(0, 1), (1, 0)], dm.Potts(), 0.5)
+    result = dm.marginals(model, "trw", factors=True)
+    assert dm.marginals(model, "trw", result.rho).log_z == pytest.approx(result.log_z)
+    weights = np.append(np.ones(24), [0.5, 0.5])
+    energy = result.probabilities.ravel() @ model.unary + weights @ [1 - np.trace(t) for t in result.factors]
+    entropy = dm.reweighted_entropy(model, result.probabilities, result.factors, result.rho)
+    assert entropy - energy == pytest.approx(result.log_z)

@@ -11,7 +11,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .uai or .LG file, 
 Evidence = Annotated[Path | None, Option(help="A UAI evidence file.")]
 TimeLimit = Annotated[float | None, Option(min=0, help="Stop solving after this many seconds.")]
 MaxIterations = Annotated[int | None, Option(min=0, help="Stop after this many iterations.")]
-Tolerance = Annotated[float | None, Option(min=0, help="Stop at this relative gap or progress.")]
+Tolerance = Annotated[float | None, Option(min=0, help="Stop at this accuracy; 0 never does.")]
 Threads = Annotated[int | None, Option(min=1, help="All cores by default.")]
 AsJson = Annotated[bool, Option("--json", help="Print the whole result as one JSON object.")]
 

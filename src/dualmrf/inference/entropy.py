@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats, join
+from dualmrf.runtime.arrays import Floats, join, scrambled
 
 
 def entropy_of(probabilities: ArrayLike, axis: int | None = None) -> Floats:
@@ -33,6 +33,10 @@ def reweighted_entropy(
             f"factors must hold a table for each of the {len(orders)} factors on two or more variables"
         )
     weights = np.broadcast_to(np.asarray(rho, float), len(orders))
+    if np.ndim(rho) == 0:  # factors on the same variables are one, as they are to the solvers
+        keys = join([scrambled(block).sum(axis=1) for block in blocks])
+        _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        weights = weights / counts[inverse]
     own = 1 - np.bincount(join(blocks), np.repeat(weights, orders), model.num_variables)
     nodes = entropy_of(values, axis=-1)
     nodes = nodes.ravel() if model.mask is None else nodes[model.mask]

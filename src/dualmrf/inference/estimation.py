@@ -13,6 +13,8 @@ from dualmrf.model.reduction import Reduction, reduce_model
 from dualmrf.runtime.arrays import Floats, ranks_within, soft_minima
 from dualmrf.runtime.run import History, Limits, Run, Status
 
+_ROUND_OFF = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class MarginalsProgress:
@@ -60,6 +62,7 @@ class Estimation:
         self.model, self.limits, self.wants_factors = model, limits, wants_factors
         self.method, self.state = "", None if start is None else start.state
         self.lower, self.upper = -math.inf, math.inf
+        self._cancellation = min(_ROUND_OFF * model.largest_gain(), 1e300)
         self.factors: list[Floats | None] | None = None
         self.rho: Floats | None = None
         self._estimate: tuple[Floats, float] | None = None
@@ -98,7 +101,9 @@ class Estimation:
         self._estimate, (self.factors, self.rho, self.method, self.run.status) = snapshot[:2], snapshot[2:]
 
     def bound(self, lower: float = -math.inf, upper: float = math.inf) -> None:
-        self.lower, self.upper = max(self.lower, float(lower)), min(self.upper, float(upper))
+        """Take bounds that allow for round-off in proportion to their own size."""
+        self.lower = max(self.lower, float(lower) - self._cancellation)
+        self.upper = min(self.upper, float(upper) + self._cancellation)
 
     def finish_exactly(
         self, reduction: Reduction | None, probabilities: Floats, log_z: float, tables: dict[int, Floats]
@@ -110,11 +115,12 @@ class Estimation:
         self.estimate(reduction, probabilities, log_z)
         if self.wants_factors:
             self.estimate_factors(reduction, tables)
-        round_off = 1e-13 * (abs(log_z) + reduction.model.num_variables)
+        round_off = _ROUND_OFF * (abs(log_z) + reduction.model.num_variables)
         self.bound(log_z - round_off, log_z + round_off)
         self.run.iteration += 1
         self.run.notify(self._progress())
-        self.run.stop(Status.EXACT)
+        is_precise = self._cancellation <= 1e-4 * max(abs(log_z), 1)
+        self.run.stop(Status.EXACT if is_precise else Status.CONVERGED)
 
     def report(self) -> None:
         progress = self._progress()

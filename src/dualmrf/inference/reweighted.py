@@ -57,7 +57,10 @@ def trw(
         if step == tighten or estimation.run.status != Status.CONVERGED:
             break
         weighting = _tightened(graph, engine, last, 1 / (step + 3))
-    estimation.rho = np.append(weighting.rho, 1.0)[matching_factors(model, reduction)]
+    matches = matching_factors(model, reduction)  # factors that were merged share their weight
+    estimation.rho = np.append(
+        weighting.rho / np.bincount(matches + 1, minlength=graph.num_factors + 1)[1:].clip(min=1), 1.0
+    )[matches]
     if estimation.wants_factors:
         estimation.estimate_factors(
             reduction, factor_distributions(reduction.model, weighting.rho, *engine.handed())

@@ -206,6 +206,18 @@ class Model:
         scales = [largest_size(group.data) * largest_size(group.weights) for group in self.added_groups]
         return max(largest_size(self.unary), self.lattice.largest_cost() if self.lattice else 0, *scales)
 
+    def largest_gain(self) -> float:
+        """At least the sum of any labelling's negative terms, as a size. So much may cancel in a sum."""
+        parts = [(self.unary, np.array([self.num_variables]))] + [
+            (g.data, g.weights) for g in self.added_groups
+        ]
+        parts += [(self.lattice.lookup()[0], self.lattice.weights)] if self.lattice else []
+        gain = max(-self.constant, 0)
+        for costs, weights in parts:
+            gain -= float(costs.min(initial=0)) * float(weights.sum(where=weights > 0))
+            gain -= largest_size(costs) * float(weights.sum(where=weights < 0)) if weights.min() < 0 else 0
+        return gain
+
     def flatten(self, labels: ArrayLike) -> Ints:
         """A checked labelling with one entry per variable."""
         flat = as_integers(as_numbers(labels, "labels") * 1, "labels")  # a mask is a binary labelling
