@@ -176,15 +176,14 @@ def _sweep(
     """Where `probabilities` has rows, fill them, and add up the pass's free energy in `sums`."""
     ticket, is_measured = next_ticket(counters), len(probabilities) > 0
     while ticket < passes * strips.number:
-        side = (first_side + ticket // strips.number) % 2
+        side, free = (first_side + ticket // strips.number) % 2, splat(0, sums, LANES)
         for done in range(strips.duration):
             keep_in_step(strips, counters, ticket, done)
             strip, time = position(strips, ticket, done, side == 0)
             places = receive(strips, work.rings, work.carry, done, side)
             _share(places, arrays.unary[strip, time], arrays.stored[strip, time], work)
-            free = splat(0, sums, LANES)
             if is_measured:
-                free = _normalise(work.spare[0]) * (1 - work.rho * len(places))
+                free += _normalise(work.spare[0]) * (1 - work.rho * len(places))
             for direction in range(len(places)):
                 potentials = work.potentials[direction]
                 _update_potentials(
@@ -196,12 +195,12 @@ def _sweep(
                     low, first = _convolve(work, potentials, places[direction], side)
                 if is_measured:
                     free += low - log(first) * work.rho
-            store(sums[strip], 0, load(sums[strip], 0, LANES) + free)
             carry_over(strips, places, work.rings, work.carry, done, side)
             for each in range(LANES if is_measured else 0):
                 cell = cell_at(strips, strip, time, each)
                 for label in range(probabilities.shape[1] if cell >= 0 else 0):
                     probabilities[cell, label] = work.spare[0, label, each]
+        store(sums[ticket % strips.number], 0, free)
         keep_in_step(strips, counters, ticket, strips.duration)
         ticket = next_ticket(counters)
 
