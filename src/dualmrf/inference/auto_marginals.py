@@ -29,15 +29,11 @@ _SAMPLING_TOL = 0.005  # in mean total variation between the two runs
 
 
 def auto(estimation: Estimation) -> None:
-    run = estimation.run
-    buckets = (
-        None
-        if _is_wide_grid(estimation.model)
-        else _affordable(estimation.reduce_or_finish(), run, share=0.9)
-    )
+    run, is_wide = estimation.run, _is_wide_grid(estimation.model)
+    buckets = None if is_wide else _affordable(estimation.reduce_or_finish(), run, share=0.9)
     if buckets is None:
         _estimate(estimation, share=0.3)
-        if estimation.model.num_variables <= _MOST_FOR_PRUNING and not _is_wide_grid(estimation.model):
+        if estimation.model.num_variables <= _MOST_FOR_PRUNING and not is_wide:
             with run.at_most(0.4):
                 _solve_likely_part(estimation)
             if run.status != Status.INTERRUPTED:

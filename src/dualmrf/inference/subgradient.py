@@ -37,9 +37,7 @@ def subgradient(search: Search, *, gamma: float = 1.0) -> None:
             return sorter.minimize(costs)  # type: ignore[return-value]
 
     start = (gamma - 1) * np.subtract(unary[:, 1], unary[:, 0], out=np.zeros(len(unary)), where=is_free)
-    iterates = dual_iterates([cut, sort], start, ceiling=lambda: search.energy)
-
-    for iterate in iterates:
+    for iterate in dual_iterates([cut, sort], start, ceiling=lambda: search.energy):
         search.raise_bound(iterate.value)
         if search.energy == np.inf:  # the sort's own labels at least obey the count
             labels = np.zeros(problem.view.energy.graph.size, np.int64)
