@@ -40,6 +40,32 @@ def test_promises_hold_with_wide_factors(method, always_wide):
         check_promises(case, dm.minimize(case.model, method, max_iterations=20))
 
 
+def test_promises_hold_with_a_price_on_any_pairwise_model(always_wide):
+    solved = 0
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        case, kind = Enumerated(rng.integers(1, 4, 6) + (seed % 2)), ("integer", "real")[seed % 3 > 0]
+        for scope in [[each] for each in range(6)] + [rng.permutation(6)[:2] for _ in range(7)]:
+            case.add(scope, random_costs(rng, kind, np.take(case.sizes, scope), 0.1 * (seed % 5 == 0)))
+        add_counting_factor(case, rng, kind, 0.3)
+        check_promises(case, result := dm.minimize(case.model))
+        solved += result.method == "expansion" and result.energy == pytest.approx(case.optimum)
+    assert solved > 150
+
+
+@pytest.mark.parametrize("limits", [(0, 1500), (100, 200), (900, 900)])
+def test_a_limit_on_one_of_several_labels(limits):
+    rng = np.random.default_rng(3)
+    mask, counts = rng.random((40, 50)) < 0.95, np.arange(1601)
+    model = dm.grid(rng.normal(size=(40, 50, 3)), dm.Potts(), 0.4, mask=mask)
+    free = dm.minimize(model)
+    is_allowed = (limits[0] <= counts) & (counts <= limits[1])
+    model.add_factor(np.arange(1600), dm.Cardinality(np.where(is_allowed, 0, np.inf), label=2))
+    result = dm.minimize(model)
+    assert result.gap < 1e-3 * abs(result.energy)
+    assert (result.energy == pytest.approx(free.energy)) == (limits[0] == 0)
+
+
 def test_one_counting_factor_alone_is_solved():
     for seed in range(150):
         rng = np.random.default_rng(seed)

@@ -334,3 +334,26 @@ def test_line_endings_change_nothing(tmp_path, name, text, ending):
     assert energies(read_text(tmp_path, name, text.replace("\n", ending))) == energies(
         read_text(tmp_path, name, text)
     )
+
+
+def test_huge_wcsp_costs_are_exact_or_refused(tmp_path):
+    bound = 512409557603043100
+    text = "p 1 2 1 {}\n2\n1 0 {} 1\n0 {}\n".format
+    assert read_text(tmp_path, "a.wcsp", text(bound, bound, 10**17)).unary.tolist() == [1e17, np.inf]
+    for cost in (bound - 1, int(float(bound)), 2**53 + 1):
+        with pytest.raises(dm.FormatError, match=f"the cost {cost} has more digits"):
+            read_text(tmp_path, "a.wcsp", text(bound, bound, cost))
+
+
+def test_commands_give_names(run):
+    model = dm.Model([2, 2])
+    model.set_names(["rain", "wind"], [["no", "yes"]] * 2)
+    dm.write(model, "a.mrf")
+    for command in ("map", "marginals"):
+        answer = json.loads(run(command, "a.mrf", "--json")[1])
+        assert (answer["variable_names"], answer["state_names"]) == (model.variable_names, model.state_names)
+
+
+def test_a_loop_in_a_graph_is_named():
+    with pytest.raises(ValueError, match="'Bo' has an edge to itself"):
+        dm.from_networkx(nx.Graph([("Ann", "Bo"), ("Bo", "Bo")]), 2)

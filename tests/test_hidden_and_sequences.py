@@ -177,3 +177,11 @@ def test_a_cluster_gives_the_same_optimum_even_if_a_worker_dies():
     assert killed and crf.status_ == "converged"
     assert crf.objective_ == pytest.approx(dm.CRF(tol=1e-6).fit(X, y).objective_, abs=crf.duality_gap_ + 1e-3)
     assert tagger.objective_ == pytest.approx(dm.CRF(tol=1e-8).fit(*words).objective_)
+
+
+def test_a_vector_is_not_taken_for_attribute_names():
+    with pytest.raises(ValueError, match="enumerate"):
+        dm.CRF().fit([[{"a": np.ones(3)}, {"a": np.zeros(3)}]], [["x", "y"]])
+    crf = dm.CRF().fit([[{"a": dict(enumerate(row))} for row in np.eye(2)]], [["x", "y"]])
+    assert crf.attributes_ == ["a:0", "a:1"]
+    assert crf.weights_[1][0].argmax() == 1  # from x to y

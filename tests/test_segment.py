@@ -6,6 +6,7 @@ import tifffile
 from PIL import Image, ImageDraw
 
 import dualmrf as dm
+from dualmrf.formats.images import read_picture
 
 TRUTH = np.hypot(*np.ogrid[-20:20, -30:20]) < 11
 GREY = (70 + 110 * TRUTH + np.random.default_rng(0).normal(0, 12, TRUTH.shape)).astype(np.uint8)
@@ -23,7 +24,8 @@ def overlap(labels, truth=TRUTH):
         {"scribbles": MARKS},
         {"box": (16, 6, 45, 35)},
         {"box": (16, 6, 45, 35), "area": TRUTH.sum()},
-        {"probabilities": GREY / 255},
+        {"probabilities": GREY / 255, "area": (0, 1.0)},
+        {"probabilities": GREY},
         {"probabilities": np.stack([1 - GREY / 255, GREY / 255])[None]},
     ],
 )
@@ -45,6 +47,8 @@ def test_three_classes():
     labels = dm.segment(image, scribbles=marks).labels
     assert overlap(labels == 1) > 0.95
     assert (labels[25:, :10] == 2).all()
+    assert (dm.segment(image, scribbles=marks, area=(None, 0.5)).labels == labels).all()
+    assert 200 < (dm.segment(image, scribbles=marks, area=(None, 300)).labels == 1).sum() <= 300
 
 
 @pytest.mark.parametrize(
@@ -57,7 +61,11 @@ def test_three_classes():
         ({"box": (0, 0, 60, 30)}, "outside the 50×40"),
         ({"box": (0, 0, 10, 10), "area": 101}, "impossible.*0 to 100"),
         ({"scribbles": MARKS, "area": (0, 5)}, "impossible.*48"),
-        ({"probabilities": GREY}, "outside 0 to 1"),
+        ({"probabilities": GREY - 128.0}, "outside 0 to 1"),
+        ({"probabilities": MARKS.astype(np.uint8)}, "from 0 to 2, outside 0 to 1"),
+        ({"probabilities": np.stack([GREY / 255] * 2)}, "must sum to 1"),
+        ({"probabilities": np.zeros((40, 50, 3))}, "must sum to 1"),
+        ({"scribbles": MARKS, "area": (0.3, 0.1)}, "above its most"),
         ({"scribbles": MARKS, "spacing": (1, 0)}, "spacing"),
     ],
 )
@@ -128,3 +136,26 @@ def test_soft_brushes(run, paints):
     )
     assert np.load("mask.npy").max() == 1
     assert overlap(np.load("mask.npy")) > 0.95
+
+
+@pytest.mark.parametrize("form", ["pages", "imagej", "npz"])
+def test_probabilities_as_networks_save_them(run, form):
+    volume = np.repeat(GREY[None], 6, axis=0)
+    chances = np.float32([1 - volume / 255, volume / 255])
+    np.save("v.npy", np.stack([volume] * 2))
+    name = "p.npz" if form == "npz" else "p.tif"
+    if form == "npz":
+        np.savez_compressed(name, probabilities=chances.astype(np.float16))
+    elif form == "imagej":
+        tifffile.imwrite(name, chances.swapaxes(0, 1), imagej=True, metadata={"axes": "ZCYX"})
+    for page in chances[1] if form == "pages" else ():
+        tifffile.imwrite(name, page, append=True)
+    assert run("segment", "v.npy", "--probabilities", name, "-o", "m.npy")[0] == 0
+    assert overlap(np.load("m.npy"), np.broadcast_to(TRUTH, volume.shape)) > 0.95
+
+
+def test_a_mask_keeps_the_voxel_size(run):
+    sizes = {"PhysicalSizeZ": 2.5, "PhysicalSizeY": 0.5, "PhysicalSizeX": 0.25}
+    tifffile.imwrite("v.ome.tif", np.repeat(GREY[None], 6, axis=0), metadata={"axes": "ZYX", **sizes})
+    assert run("segment", "v.ome.tif", "--probabilities", "v.ome.tif", "-o", "m.tif")[0] == 0
+    assert read_picture("m.tif").voxel == ((2.5, 0.5, 0.25), "um")

@@ -11,6 +11,7 @@ from dualmrf.formats.models import read
 from dualmrf.formats.uai import write_solution
 from dualmrf.inference.minimize import METHODS, check_method, minimize
 from dualmrf.inference.search import Result
+from dualmrf.model.model import Model
 from dualmrf.runtime.display import live_progress, report, say
 
 _CERTIFICATE = "status", "energy", "lower_bound", "gap", "method", "iteration", "seconds"
@@ -30,16 +31,17 @@ def map_command(
     plot: Annotated[Path | None, Option(help="Draw energy and bound over time (.png, .svg, .pdf).")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find the labelling of least energy, and a lower bound. Ctrl-C gives the best so far."""
+    """Find the labelling of least energy, and a lower bound. --output or --json gives the labels."""
     check_method(method)
     options.check_outputs([output, plot], [model, evidence])
     if plot:
         from dualmrf.plotting import history  # Matplotlib takes half a second to import
 
         history.check_picture_path(plot)
+    problem = read(model, evidence)
     with live_progress("solving", "iteration", "energy", "lower_bound", "gap") as show:
         result = minimize(
-            read(model, evidence),
+            problem,
             method,
             tol=tol,
             time_limit=time_limit,
@@ -47,7 +49,7 @@ def map_command(
             threads=threads,
             callback=show,
         )
-    print_result(result, as_json, **({"labels": result.labels} if as_json else {}))
+    print_result(result, as_json, **({"labels": result.labels, **names_of(problem)} if as_json else {}))
     if output and result.energy == math.inf:
         say(f"warning: {output} was not written, because no feasible labelling was found")
     elif output:
@@ -59,3 +61,8 @@ def map_command(
 def print_result(result: Result, as_json: bool, **more: object) -> None:
     fields = {name: getattr(result, name) for name in _CERTIFICATE} | more
     report(fields, as_json, history=result.history)
+
+
+def names_of(model: Model) -> dict[str, object]:
+    names = {"variable_names": model.variable_names, "state_names": model.state_names}
+    return {key: each for key, each in names.items() if each is not None}

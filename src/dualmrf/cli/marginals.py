@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from dualmrf.cli import options
+from dualmrf.cli.map import names_of
 from dualmrf.formats.models import read
 from dualmrf.formats.uai import write_log_z, write_marginals
 from dualmrf.inference.marginals import METHODS, marginals
@@ -32,7 +33,7 @@ def marginals_command(
     pr: Annotated[Path | None, Option(help="Write log10 Z in UAI's PR format.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find each variable's probabilities, and log Z between two bounds."""
+    """Find each variable's probabilities, and log Z between two bounds. --output or --json gives all."""
     check_method(method, METHODS)
     if rho is not None and method not in ("auto", "trw"):
         raise ValueError(f"--rho is for trw, not for {method}")
@@ -51,7 +52,7 @@ def marginals_command(
             callback=show,
         )
     fields = {name: getattr(result, name) for name in _CERTIFICATE}
-    report(fields, as_json, probabilities=result.probabilities, history=result.history)
+    report(fields, as_json, probabilities=result.probabilities, history=result.history, **names_of(problem))
     if pr:
         write_log_z(result.log_z, pr)
     if output and output.suffix.lower() == ".pr":

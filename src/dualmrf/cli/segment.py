@@ -23,7 +23,7 @@ def segment_command(
     box: Annotated[
         str | None, Option(metavar="X0,Y0,X1,Y1", help="The object lies inside. In 3-D: X0,Y0,Z0,X1,Y1,Z1.")
     ] = None,
-    probabilities: Annotated[Path | None, Option(help="A network's output, as .npy.")] = None,
+    probabilities: Annotated[Path | None, Option(help="A network's output: .npy, .npz or TIFF.")] = None,
     area: Annotated[str | None, Option(help="A target (5000, 12%) or a range (4000:6000, :20%).")] = None,
     smoothing: Annotated[
         float | None, Option(min=0, help="The cost of a boundary between like neighbours.")
@@ -46,7 +46,7 @@ def segment_command(
     if overlay:
         images.check_picture_path(overlay)
     marks = read_scribbles(scribbles) if scribbles else None
-    chances = images.read_array(probabilities) if probabilities else None
+    chances = images.read_picture(probabilities).values if probabilities else None
     is_binary = (marks is None or marks.max() <= 2) and (
         chances is None or chances.size <= 2 * math.prod(shape)
     )
@@ -58,7 +58,9 @@ def segment_command(
             probabilities=chances,
             area=None if area is None else _parse_area(area, math.prod(shape)),
             smoothing=smoothing,
-            spacing=picture.spacing if spacing is None else _numbers(spacing, "--spacing"),
+            spacing=(picture.voxel.spacing if picture.voxel else None)
+            if spacing is None
+            else _numbers(spacing, "--spacing"),
             has_channels=True,
             time_limit=time_limit,
             threads=threads,
@@ -68,7 +70,7 @@ def segment_command(
         raise ValueError(
             f"no mask was written: the solver stopped ({result.status}) before one obeyed the hints"
         )
-    images.write_mask(result.labels, output, bool(is_binary))
+    images.write_mask(result.labels, output, bool(is_binary), picture.voxel)
     if overlay:
         from dualmrf.plotting.overlay import overlay as draw
 
@@ -76,7 +78,7 @@ def segment_command(
         shown = (result.labels > 0).sum(axis=(1, 2)).argmax() if is_one_slice else ...
         images.write_picture(draw(pixels[shown], result.labels[shown]), overlay, is_colour=True)
     if not result.labels.any():
-        say("warning: the mask is empty; try --area, or less --smoothing")
+        say(f"warning: the mask is empty; try less --smoothing, or {'a least' if area else 'an'} --area")
     print_result(result, as_json, area=int((result.labels == 1).sum()))
 
 
@@ -89,7 +91,9 @@ def _numbers(text: str, option: str) -> list[float]:
 
 def _parse_area(text: str, size: int) -> Area:
     def cells(word: str) -> float:
-        return round(float(word[:-1]) * size / 100) if word.endswith("%") else float(word)
+        if word.endswith("%"):
+            return round(float(word[:-1]) * size / 100)
+        return int(word) if word.isdecimal() else float(word)
 
     try:
         if ":" not in text:

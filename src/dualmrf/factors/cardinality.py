@@ -86,16 +86,24 @@ class Counts(FactorGroup):
             for each in zip(self.scopes, self.count_costs(), self.counted.tolist(), strict=True)
         ]
 
+    def has_small_chains(self, num_labels: Ints) -> bool:
+        entries = _chain_states(self.count_costs()) ** 2.0 * num_labels[self.scopes].sum(axis=1)
+        return bool(entries.sum() <= _LARGEST_CHAINS)
+
     def lower(self, lowering: Lowering) -> None:
-        """A chain of running counts, if they need few states. Those past the last change of cost are one."""
+        """A chain of running counts, if they need few states."""
         costs = self.count_costs()
-        states = 1 + np.max((costs != costs[:, -1:]) * np.arange(1, self.order + 2), axis=1)
-        entries = states**2.0 * lowering.num_labels[self.scopes].sum(axis=1)
-        is_chain = (states <= _FEW_STATES) | (entries.sum() <= _LARGEST_CHAINS)
+        states = _chain_states(costs)
+        is_chain = (states <= _FEW_STATES) | self.has_small_chains(lowering.num_labels)
         lowering.keep_wide(self.select(~is_chain).wide_factors())
         for count, label in set(zip(states[is_chain].tolist(), self.counted[is_chain].tolist(), strict=True)):
             chosen = is_chain & (states == count) & (self.counted == label)
             _add_chains(lowering, np.sort(self.scopes[chosen], axis=1), costs[chosen, :count], label)
+
+
+def _chain_states(costs: Floats) -> Ints:
+    """The counts past the last change of cost are one state."""
+    return np.asarray(1 + np.max((costs != costs[:, -1:]) * np.arange(1, costs.shape[1] + 1), axis=1))
 
 
 def _add_chains(lowering: Lowering, scopes: Ints, costs: Floats, label: int) -> None:

@@ -1,6 +1,7 @@
 """Pictures, volumes and masks, as people save them."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,13 +15,19 @@ from dualmrf.runtime.files import FormatError, PathLike, check_destination, repl
 
 _TIFF = ".tif", ".tiff"
 _PILLOW_CODECS = tifffile.COMPRESSION.LZW, tifffile.COMPRESSION.JPEG  # tifffile alone cannot decode these
+_OME_SIZE = re.compile(r'PhysicalSize(\w+)="([^"]*)"')
 STACK_SUFFIXES = ".npy", *_TIFF
+
+
+class Voxel(NamedTuple):
+    spacing: tuple[float, ...]  # z, y, x
+    unit: str
 
 
 class Picture(NamedTuple):
     values: Array
     has_channels: bool | None  # on the last axis; None where the file does not say
-    spacing: tuple[float, ...] | None = None
+    voxel: Voxel | None = None
 
 
 @contextlib.contextmanager
@@ -34,20 +41,22 @@ def decoding(path: PathLike) -> Iterator[None]:
         raise FormatError(path, f"cannot be read as an image or an array: {error}") from None
 
 
-def read_array(path: PathLike) -> Array:
-    with decoding(path):
-        if Path(path).suffix.lower() in _TIFF:
-            return tifffile.imread(path)
-        with Path(path).open("rb") as file:
+def _read_array(path: PathLike) -> Array:
+    with Path(path).open("rb") as file:
+        if Path(path).suffix.lower() == ".npy":
             return np.lib.format.read_array(file, allow_pickle=False)
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        if len(archive) != 1:
+            raise ValueError(f"it must hold one array, not {list(archive)}")
+        return archive[archive.files[0]]
 
 
 def read_picture(path: PathLike, keeps_alpha: bool = False) -> Picture:
-    """A .npy array, a TIFF, or anything that Pillow reads, turned the way that a viewer shows it."""
+    """A NumPy array, a TIFF, or anything that Pillow reads, turned the way that a viewer shows it."""
     suffix = Path(path).suffix.lower()
-    if suffix == ".npy":
-        return Picture(read_array(path), None)
     with decoding(path):
+        if suffix in (".npy", ".npz"):
+            return Picture(_read_array(path), None)
         if suffix in _TIFF and (picture := _read_tiff_stack(path)):
             return picture
         with Image.open(path) as opened:
@@ -80,10 +89,18 @@ def _read_tiff_stack(path: PathLike) -> Picture | None:
             at for at, axis in enumerate(axes) if axis in "SC" and (values.shape[at] <= 4 or len(axes) > 3)
         ]
         values = np.moveaxis(values, channels[0], -1) if channels else values
-        spacing = None
-        if (depth := (file.imagej_metadata or {}).get("spacing")) and "Z" in axes:
-            spacing = float(depth), 1 / first.resolution[1], 1 / first.resolution[0]
-        return Picture(values, bool(channels), spacing)
+        return Picture(values, bool(channels), _voxel_of(file) if "Z" in axes else None)
+
+
+def _voxel_of(file: tifffile.TiffFile) -> Voxel | None:
+    imagej, ome = file.imagej_metadata or {}, dict(_OME_SIZE.findall(file.ome_metadata or "")[::-1])
+    if depth := imagej.get("spacing"):
+        across, down = file.pages.first.resolution
+        return Voxel((float(depth), 1 / down, 1 / across), str(imagej.get("unit", "pixel")))
+    units = {ome.get(f"{axis}Unit", "µm") for axis in "ZYX"}
+    if ome.keys() >= set("ZYX") and len(units) == 1:
+        return Voxel(tuple(float(ome[axis]) for axis in "ZYX"), units.pop().replace("µ", "u"))
+    return None
 
 
 def read_flat_picture(path: PathLike) -> Array:
@@ -117,12 +134,30 @@ def check_picture_path(path: PathLike) -> None:
     check_destination(path, (".png", ".jpg", ".jpeg", ".bmp", *STACK_SUFFIXES))
 
 
-def write_mask(labels: Ints, path: PathLike, is_binary: bool) -> None:
+def write_mask(labels: Ints, path: PathLike, is_binary: bool, voxel: Voxel | None) -> None:
     """Class numbers, except that a two-class picture shows the object as 255."""
-    values = labels.astype(np.min_scalar_type(labels.max()))
-    write_picture(
-        values * np.uint8(255) if is_binary and Path(path).suffix.lower() != ".npy" else values, path
+    suffix = Path(path).suffix.lower()
+    values = labels.astype(np.min_scalar_type(labels.max())) * np.uint8(
+        255 if is_binary and suffix != ".npy" else 1
     )
+    if voxel is None or suffix not in _TIFF or values.ndim != 3:
+        write_picture(values, path)
+        return
+    depth, height, width = voxel.spacing
+    metadata = {
+        "axes": "ZYX",
+        "spacing": depth,
+        "unit": voxel.unit.encode("ascii", "backslashreplace").decode(),
+    }
+    with replacing(path) as draft:
+        tifffile.imwrite(
+            draft,
+            values,
+            imagej=True,
+            resolution=(1 / width, 1 / height),
+            metadata=metadata,
+            compression="zlib",
+        )
 
 
 def write_picture(

@@ -78,6 +78,8 @@ def _add_edges(model: Model, graph: Any, numbers: dict[Hashable, int], default: 
     """Edges go in together if they share a cost, or have tables of one shape."""
     alike: dict[object, list[tuple[tuple[int, int], Any, float]]] = {}
     for tail, head, attributes in graph.edges(data=True):
+        if tail == head:
+            raise ValueError(f"node {tail!r} has an edge to itself; put that cost in its 'unary'")
         cost = attributes.get("cost", default)
         key: object = (
             cost if isinstance(cost, Cost) else None if cost is default else as_numbers(cost, "cost").shape

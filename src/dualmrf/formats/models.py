@@ -18,6 +18,7 @@ _READERS: dict[str, Callable[[PathLike], Model]] = {
     ".h5": read_hdf5,
     ".hdf5": read_hdf5,
     ".mrf": read_native,
+    ".crf": read_native,  # which says that a CRF is not a model
 }
 _WRITERS: dict[str, Callable[[Model, PathLike], None]] = {
     ".uai": uai.write_uai,

@@ -6,6 +6,7 @@ defines a shared table, and a negative number of tuples names one, counting from
 
 import re
 import warnings
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ def read_wcsp(path: PathLike) -> Model:
             raise ValueError(f"the global constraint {keyword[1]!r} is not supported; only tables are")
         cursor = Cursor(parse_numbers(text, path))
         model, count, bound = _read_header(cursor)
+        if bound >= 2**53:
+            _refuse_rounded_costs(text, bound)
         functions = _find_functions(cursor, count)
         if cursor.left:
             warnings.warn(f"{path}: ignored {cursor.left} numbers after the last function", stacklevel=3)
@@ -72,6 +75,14 @@ def _read_header(cursor: Cursor) -> tuple[Model, int, float]:
     if (sizes < 0).any():
         raise ValueError("interval variables, with negative sizes, are not supported")
     return new_model(sizes), functions, bound
+
+
+def _refuse_rounded_costs(text: str, bound: float) -> None:
+    """A float could merge two huge costs, or a cost and the bound."""
+    exact_bound = Decimal(text.split(maxsplit=4)[3])
+    for word in dict.fromkeys(re.findall(r"(?<!\S)\d{16,}(?!\S)", text)):
+        if (cost := Decimal(word)) < exact_bound and not cost == float(word) < bound:
+            raise ValueError(f"the cost {word[:40]} has more digits than a float holds; scale the costs down")
 
 
 def _find_functions(cursor: Cursor, total: int) -> _Functions:

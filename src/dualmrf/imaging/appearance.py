@@ -18,6 +18,8 @@ def with_channels(image: ArrayLike, has_channels: bool | None) -> Floats:
     while values.ndim > 2 + bool(has_channels) and len(values) == 1:  # a batch of one
         values = values[0]
     if has_channels is None:
+        if values.ndim == 4 and len(values) <= 4 < values.shape[-1]:  # as a network takes a volume
+            values = np.moveaxis(values, 0, -1)
         has_channels = values.ndim == 4 or (values.ndim == 3 and values.shape[-1] <= 4)
         if has_channels and values.shape[-1] == 4 and np.ptp(values[..., 3]) == 0:
             values = values[..., :3]  # opaque RGBA

@@ -1,5 +1,6 @@
 """What the user says about a segmentation: scribbles, a box, probabilities and an area."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,12 +9,13 @@ from numpy.typing import ArrayLike
 from dualmrf.factors.cardinality import Cardinality
 from dualmrf.factors.checks import as_integers, as_numbers
 from dualmrf.model.grid import costs_from_probabilities
-from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints
 from dualmrf.runtime.run import check_number
 
 Area = float | tuple[float | None, float | None]
 
 _LEAST_PROBABILITY = 1e-6  # a network's 0 is seldom a certainty
+_ROUNDING = 0.01  # what storing or resampling may do to a probability
 _AREA_STIFFNESS = 20  # missing a target by a tenth makes each further cell cost 4
 
 
@@ -53,22 +55,37 @@ def inside_box(box: Sequence[int], shape: tuple[int, ...]) -> Bools:
 
 def probability_costs(probabilities: ArrayLike, shape: tuple[int, ...]) -> Floats:
     """(*shape, L), from the object's probability alone, or from classes on the first or the last axis."""
-    values = given = as_numbers(probabilities, "probabilities")
-    if (values < 0).any() or (values > 1.001).any():
-        raise ValueError("the probabilities lie outside 0 to 1; apply a sigmoid or a softmax to logits first")
+    values = given = _in_unit_range(as_numbers(probabilities, "probabilities"))
     while values.ndim > len(shape) and len(values) == 1:
         values = values[0]
     if values.shape in (shape, (*shape, 1)):
         values = values.reshape(shape)
-        values = np.stack([1 - values.clip(max=1), values], axis=-1)
-    if shape not in (values.shape[:-1], values.shape[1:]):
+        values = np.stack([1 - values, values], axis=-1)
+    axes = [axis for axis, rest in ((-1, values.shape[:-1]), (0, values.shape[1:])) if rest == shape]
+    if not axes:
         raise ValueError(f"the probabilities have shape {given.shape}, but the image has {shape}")
-    if np.isnan(values).any():
-        raise ValueError("the probabilities hold NaN")
-    is_last = values.shape[:-1] == shape and (
-        values.shape[1:] != shape or np.allclose(values.sum(axis=-1), 1, atol=0.01)
+    for axis in axes:
+        sums = np.einsum("...l->...", np.moveaxis(values, axis, -1), dtype=np.float32, casting="same_kind")
+        if np.abs(sums - 1).max() <= _ROUNDING * values.shape[axis]:
+            return costs_from_probabilities(values, axis=axis, floor=_LEAST_PROBABILITY)
+    raise ValueError(
+        f"the classes' probabilities must sum to 1, but range from {sums.min():.3g} to {sums.max():.3g} in "
+        "sum; give a softmax that includes the background, or the object's probability alone"
     )
-    return costs_from_probabilities(values, axis=-1 if is_last else 0, floor=_LEAST_PROBABILITY)
+
+
+def _in_unit_range(values: Array) -> Floats:
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    if math.isnan(high):
+        raise ValueError("the probabilities hold NaN")
+    if values.dtype.kind == "u" and high > np.iinfo(values.dtype).max / 2:  # so not class numbers or percent
+        return values / np.float32(np.iinfo(values.dtype).max)
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        raise ValueError(
+            f"the probabilities range from {low:.3g} to {high:.3g}, outside 0 to 1; "
+            "scale them, or apply a sigmoid or a softmax if they are logits"
+        )
+    return np.asarray(values.astype(np.promote_types(values.dtype, np.float32), copy=False).clip(0, 1))
 
 
 def area_cost(area: Area, least: int, most: int, size: int) -> Cardinality:
@@ -78,7 +95,8 @@ def area_cost(area: Area, least: int, most: int, size: int) -> Cardinality:
         if value is None:
             return default
         check_number("area", value, 0)
-        return round(value * size) if 0 < value < 1 else value
+        is_fraction = value < 1 or (value == 1 and not isinstance(value, int | np.integer))
+        return round(value * size) if is_fraction else value
 
     is_range = isinstance(area, tuple | list)
     if not isinstance(area, tuple | list):
@@ -86,6 +104,8 @@ def area_cost(area: Area, least: int, most: int, size: int) -> Cardinality:
     elif len(area) == 2:
         is_to_all = area[1] == 1 and 0 < (area[0] or 0) < 1  # after a fraction, 1 is one too
         low, high = cells(area[0], 0), size if is_to_all else cells(area[1], size)
+        if low > high and area[1] is not None:
+            raise ValueError(f"the area's least, {low:.10g} pixels, is above its most, {high:.10g}")
     else:
         raise ValueError(f"area must be a target or (least, most), not {area}")
     counts = np.arange(size + 1.0)

@@ -51,7 +51,7 @@ def segment(
         box: (x0, y0, x1, y1) or (x0, y0, z0, x1, y1, z1). All outside it is background.
         probabilities: the object's, or those of all classes on the first or the last axis. Without them,
             each class's colours are learnt from the scribbles and the box.
-        area: of class 1, in cells or as a fraction below 1. A number is a target that is traded against
+        area: of class 1, in cells or as a fraction up to 1.0. A number is a target that is traded against
             the image. A pair (least, most), in which one may be None, is a hard limit.
         smoothing: the cost of a boundary between two like neighbours.
         spacing: the size of a cell along each axis of the array.

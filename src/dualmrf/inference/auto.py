@@ -10,7 +10,7 @@ from dualmrf.factors.table import Tables
 from dualmrf.inference import dual_ascent
 from dualmrf.inference.anytime.driver import close_gap
 from dualmrf.inference.anytime.grids import open_on_grid
-from dualmrf.inference.counted_cut import CountedCut
+from dualmrf.inference.counted import as_counted
 from dualmrf.inference.graph_cut import binary_view, minimize_submodular
 from dualmrf.inference.pricing import search_prices
 from dualmrf.inference.search import Search
@@ -29,13 +29,13 @@ def auto(search: Search) -> None:
     elif any(isinstance(group, Customs) for group in model.added_groups):
         search.method = "subgradient"
         return subgradient(search)
-    elif problem := CountedCut.of(search):
-        search.method = "graph-cut"
+    elif problem := as_counted(search, auto):
+        search.method = problem.method
         with search.run:
             search_prices(search, problem)
         if search.energy < math.inf or search.run.status not in (Status.CONVERGED, Status.ITERATION_LIMIT):
             return None
-        search.run.check_limits()  # hard edges can make every cut jump over the allowed counts
+        search.run.check_limits()  # hard edges can make every price jump over the allowed counts
     return None if model.max_labels <= 2 and _try_cut(search) else _solve_any(search)
 
 

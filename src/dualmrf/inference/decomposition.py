@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from dualmrf.factors.cardinality import Counts
 from dualmrf.factors.checks import as_integers
-from dualmrf.inference.counted_cut import CountedCut
+from dualmrf.inference.counted import split_off_count
 from dualmrf.inference.dual_ascent import reduce_or_finish
-from dualmrf.inference.graph_cut import BinaryView
+from dualmrf.inference.graph_cut import BinaryView, submodular_view
 from dualmrf.inference.search import Search
 from dualmrf.inference.subproblems import (
     CutSolver,
@@ -38,8 +38,8 @@ class Decomposition(NamedTuple):
 
 
 def decompose(search: Search, subproblems: str | Sequence[ArrayLike] | None) -> Decomposition:
-    if subproblems is None and CountedCut.of(search):
-        return _cut_and_sort(search)
+    if subproblems is None and (both := split_off_count(search.model)) and submodular_view(both[0]):
+        return _cut_and_sort(search, *both)
     if subproblems is not None and not isinstance(subproblems, str):
         pieces = _given_pieces(search.model, subproblems)
         parts = split_in_parts(search.model, pieces, int(pieces.max(initial=0)) + 1, search.limits)
@@ -62,11 +62,10 @@ def decompose(search: Search, subproblems: str | Sequence[ArrayLike] | None) -> 
     return Decomposition(parts, model, reduction)
 
 
-def _cut_and_sort(search: Search) -> Decomposition:
+def _cut_and_sort(search: Search, rest: Model, counts: Counts) -> Decomposition:
     """This keeps a grid's edges implicit."""
     model = search.model
-    (counts,) = (group for group in model.added_groups if isinstance(group, Counts))
-    edges = model.without(counts).with_unary(forbidding(model.unary))
+    edges = rest.with_unary(forbidding(model.unary))
     (factor,) = counts.wide_factors()
     cut = Part(CutSolver(BinaryView.of(edges), search.limits), np.arange(model.unary.size))
     return Decomposition(

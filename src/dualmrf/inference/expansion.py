@@ -56,6 +56,8 @@ def expansion(search: Search) -> None:
 
 def _open(search: Search) -> None:
     engine = trws_engine(search)
+    engine.resume(search.state)
+    search.state = engine.state
     for _ in range(_OPENING_PASSES):
         engine.sweep(1)
         if search.run.seconds_left <= 0:

@@ -51,6 +51,12 @@ def is_binary_pairwise(model: Model) -> bool:
     return model.unary.size == 2 * model.num_variables and model.max_labels == 2 and is_pairwise(model)
 
 
+def submodular_view(model: Model) -> BinaryView | None:
+    if is_binary_pairwise(model) and (view := BinaryView.of(model)).energy.is_submodular():
+        return view
+    return None
+
+
 def binary_view(search: Search, wants_submodular: bool) -> BinaryView:
     """Evidence, hard constraints and repeated edges can make a model binary or submodular."""
     if is_binary_pairwise(search.model):

@@ -16,7 +16,7 @@ from dualmrf.factors.base import FactorGroup, WideFactor
 from dualmrf.factors.cardinality import Counts
 from dualmrf.factors.custom import Customs, WideCustom
 from dualmrf.inference.exact import plan
-from dualmrf.inference.graph_cut import BinaryView, is_binary_pairwise
+from dualmrf.inference.graph_cut import BinaryView, submodular_view
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.lowering import lower_model
 from dualmrf.model.model import Model
@@ -70,7 +70,7 @@ def exact_part(split: Split, whole: Model, limits: Limits) -> Part:
         factor = dataclasses.replace(groups[0], scopes=split.originals[groups[0].scopes]).wide_factors()[0]
         return wide_part(factor, label_positions(whole, factor.scope), whole.unary)
     has_cycles = model.num_slots // 2 >= model.num_variables
-    if has_cycles and is_binary_pairwise(model) and (view := BinaryView.of(model)).energy.is_submodular():
+    if has_cycles and (view := submodular_view(model)):
         return Part(CutSolver(view, limits), split.entries(whole))
     return Part(TreeSolver(model, limits), split.entries(whole))
 

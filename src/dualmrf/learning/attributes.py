@@ -16,7 +16,7 @@ def attribute_names(tokens: Sequence[Any]) -> dict[str, None]:
     """In the order of their first use."""
     names = dict.fromkeys(_flattened(tokens)[0])
     if wrong := [name for name in names if not isinstance(name, str)]:
-        raise ValueError(f"an attribute must be a string, not {wrong[0]!r}; a dict gives attributes values")
+        raise _not_a_name(wrong[0])
     return names
 
 
@@ -98,10 +98,10 @@ def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:
     if isinstance(token, str) or not isinstance(token, Iterable):
         raise ValueError(f"attributes must be strings, numbers, lists or dicts of those, not {token!r}")
     if not isinstance(token, dict):
-        yield from (
-            (f"{prefix}{name}", 1.0)
-            for name in (sorted(token) if isinstance(token, set | frozenset) else token)
-        )
+        for name in sorted(token) if isinstance(token, set | frozenset) else token:
+            if not isinstance(name, str):
+                raise _not_a_name(name)
+            yield f"{prefix}{name}", 1.0
         return
     for key, value in token.items():
         value = value.decode() if isinstance(value, bytes) else value
@@ -111,3 +111,10 @@ def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:
             yield f"{prefix}{key}", float(value)
         else:
             yield from _named_values(value, f"{prefix}{key}:")
+
+
+def _not_a_name(value: object) -> ValueError:
+    return ValueError(
+        f"an attribute must be a string, not {value!r}; a dict gives attributes values, "
+        "and dict(enumerate(vector)) does so for a vector"
+    )

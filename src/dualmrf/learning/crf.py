@@ -45,9 +45,12 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         warm_start: begin at the last fit's weights.
 
     Attributes:
-        classes_, weights_ (a list: (features, states) for nodes, then (features, states, states, ...) for
-        each kind of clique), objective_, duality_gap_, history_, status_, n_iter_, and is_local_, which
-        is true if hidden variables make the optimum only a local one. `recipe_` is a dict that is saved too.
+        weights_: scores, where higher is likelier. A list: (features, states) for nodes, then (features,
+            states, states, ...) for each kind of clique. State s has the label classes_[s // hidden_states].
+        attributes_: the names of the rows of weights_[0], if X holds attributes.
+        objective_, duality_gap_, history_, status_, n_iter_: the certificate of the fit.
+        is_local_: true if hidden variables make the optimum only a local one.
+        recipe_: a dict that is saved with the model.
     """
 
     def __init__(
@@ -172,7 +175,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         try:
             crf = cls(**saved.parameters)
             crf._adopt(saved)
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
             raise FormatError(path, f"is damaged: {error}") from None
         return crf
 
