@@ -10,7 +10,7 @@ import numpy as np
 
 from dualmrf.factors.base import Cost, FactorGroup
 from dualmrf.factors.cardinality import Cardinality, Counts
-from dualmrf.factors.checks import as_costs
+from dualmrf.factors.checks import as_costs, as_integers
 from dualmrf.factors.distance import Distance, Distances, TruncatedLinear, TruncatedQuadratic
 from dualmrf.factors.pn_potts import Agreements, PnPotts
 from dualmrf.factors.table import Tables
@@ -71,7 +71,7 @@ def read_native(path: PathLike) -> Model:
 
 def _first_model(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     unary = as_costs(arrays["unary"], "unary")
-    sizes = arrays["num_labels"]
+    sizes = as_integers(arrays["num_labels"], "num_labels")
     shape = tuple(map(int, header["shape"]))
     mask = arrays["mask"].astype(bool).reshape(shape) if "mask" in arrays else None
     cells = np.prod(shape, dtype=float) if mask is None else mask.sum()
