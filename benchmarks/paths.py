@@ -107,6 +107,7 @@ def segmenting(count):
         dm.segment,
         probabilities=1 / (1 + np.exp(scores[..., 1])),
         area=(None, scores.size // 8),
+        has_channels=False,
     )
 
 

@@ -35,6 +35,14 @@ def test_any_model_survives_a_round_trip(tmp_path, name):
             assert again.energy(labels) == pytest.approx(model.energy(labels), rel=1e-9)
 
 
+def test_many_numbers_are_written_exactly(tmp_path):
+    rng, model = np.random.default_rng(0), dm.Model([50_000, 70_000])
+    model.unary[:] = rng.normal(size=120_000) * 10.0 ** rng.integers(-300, 90, 120_000)
+    model.unary[:4] = np.inf, 0, 16, 5e-324
+    dm.write(model, tmp_path / "a.LG")
+    assert np.array_equal(dm.read(tmp_path / "a.LG").unary, model.unary)
+
+
 def test_extreme_potentials_repeated_scopes_and_constants(tmp_path):
     model = dm.read(saved(tmp_path, "BAYES 1 2 3 1 0 1 0 0 2 1e-244 1e101 2 1 2 1 5"))
     assert energies(model) == pytest.approx([244 * np.log(10) - np.log(5), -102 * np.log(10)])

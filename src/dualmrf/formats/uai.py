@@ -24,7 +24,7 @@ from dualmrf.formats.assembly import (
     scopes_by_order,
     table_sizes,
 )
-from dualmrf.formats.numbers import block_heads, parse_numbers, refuse_underflow
+from dualmrf.formats.numbers import block_heads, number_words, parse_numbers, refuse_underflow
 from dualmrf.formats.streams import format_suffix, read_text, write_text
 from dualmrf.model.model import Model
 from dualmrf.model.reduction import own_tables
@@ -117,7 +117,7 @@ def _table_lines(costs: Floats, sizes: list[int], path: PathLike) -> Iterator[st
                 path, f"exp(-cost) of the cost {unfit[0]:g} does not fit a float; write a .LG file instead"
             )
         values = np.exp(values)
-    words = map(repr, values.tolist())
+    words = number_words(values)
     return (f"\n{size}\n{' '.join(itertools.islice(words, size))}\n" for size in sizes)
 
 

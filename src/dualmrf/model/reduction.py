@@ -116,6 +116,8 @@ def _choose_labels(
     Dropping a label gives each of the variable's factors its own table. Where they share a table, that
     is done only if the copies are about as small as messages; otherwise the label stays, at cost inf.
     """
+    if allowed.sizes.sum() == model.unary.size:
+        return allowed, model.unary.astype(np.float64)
     stays_whole = np.zeros(model.num_variables, bool)
     for group, is_shared in zip(groups, shared, strict=True):
         stays_whole[group.scopes[is_shared]] = True
