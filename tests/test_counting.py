@@ -48,6 +48,7 @@ def test_promises_hold_with_a_price_on_any_pairwise_model(always_wide):
         for scope in [[each] for each in range(6)] + [rng.permutation(6)[:2] for _ in range(7)]:
             case.add(scope, random_costs(rng, kind, np.take(case.sizes, scope), 0.1 * (seed % 5 == 0)))
         add_counting_factor(case, rng, kind, 0.3)
+        check_promises(case, dm.minimize(case.model, time_limit=seed * 5e-6))
         check_promises(case, result := dm.minimize(case.model))
         solved += result.method == "expansion" and result.energy == pytest.approx(case.optimum)
     assert solved > 150

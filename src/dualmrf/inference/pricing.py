@@ -30,7 +30,7 @@ class Probe(NamedTuple):
 def search_prices(search: Search, problem: Counted) -> None:
     run = search.run
     counts = np.arange(len(problem.count_costs), dtype=float)
-    floors = np.where(problem.reachable_counts(), -np.inf, np.inf)
+    floors = np.where(problem.reachable_counts() & (problem.count_costs < np.inf), -np.inf, np.inf)
     probes, price = [], 0.0
     while True:
         bound, energy, labels = problem.solve(price)
