@@ -10,7 +10,7 @@ from dualmrf.elimination.min_fill import WIDEST
 from dualmrf.elimination.ordering import best_buckets
 from dualmrf.elimination.tree import memory_needed
 from dualmrf.formats.models import read
-from dualmrf.inference.graph_cut import BinaryView, is_binary_pairwise
+from dualmrf.inference.graph_cut import submodular_view
 from dualmrf.messages.network import memory_to_pass_messages
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
@@ -63,7 +63,7 @@ def _traits(model: Model, reduced: Model) -> list[str]:
         f"grid {'×'.join(map(str, model.shape))}": model.lattice is not None,
         "binary": reduced.max_labels <= 2,
         "pairwise" if is_pairwise(reduced) else "higher order": True,
-        "submodular": is_binary_pairwise(reduced) and BinaryView.of(reduced).energy.is_submodular(),
+        "submodular": submodular_view(reduced) is not None,
         "hard constraints": any(group.data.max() == np.inf for group in reduced.added_groups),
     }
     return [name for name, holds in traits.items() if holds]

@@ -42,6 +42,7 @@ def segment_command(
     picture = images.read_picture(image)
     pixels = with_channels(picture.values, picture.has_channels)
     shape = pixels.shape[:-1]
+    own_spacing = picture.voxel.spacing if picture.voxel else None
     images.check_mask_path(output, len(shape))
     if overlay:
         images.check_picture_path(overlay)
@@ -58,9 +59,7 @@ def segment_command(
             probabilities=chances,
             area=None if area is None else _parse_area(area, math.prod(shape)),
             smoothing=smoothing,
-            spacing=(picture.voxel.spacing if picture.voxel else None)
-            if spacing is None
-            else _numbers(spacing, "--spacing"),
+            spacing=own_spacing if spacing is None else _numbers(spacing, "--spacing"),
             has_channels=True,
             time_limit=time_limit,
             threads=threads,

@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Bools, Floats, Ints, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, abridged, starts_of
 from dualmrf.runtime.run import TooLargeError
 
 _LARGEST_EXPANSION = 2**20  # entries
@@ -26,8 +26,7 @@ class WideFactor(abc.ABC):
     scope: Ints
 
     def __str__(self) -> str:
-        shown = ", ".join(map(str, self.scope[:4].tolist())) + ", ..." * (len(self.scope) > 4)
-        return f"the factor on the {len(self.scope)} variables {shown}"
+        return f"the factor on the {len(self.scope)} variables {abridged(self.scope, 4)}"
 
     @abc.abstractmethod
     def cost(self, labels: Ints) -> float: ...

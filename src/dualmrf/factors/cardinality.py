@@ -87,14 +87,13 @@ class Counts(FactorGroup):
         ]
 
     def has_small_chains(self, num_labels: Ints) -> bool:
-        entries = _chain_states(self.count_costs()) ** 2.0 * num_labels[self.scopes].sum(axis=1)
-        return bool(entries.sum() <= _LARGEST_CHAINS)
+        return _are_small(_chain_states(self.count_costs()), num_labels[self.scopes])
 
     def lower(self, lowering: Lowering) -> None:
         """A chain of running counts, if they need few states."""
         costs = self.count_costs()
         states = _chain_states(costs)
-        is_chain = (states <= _FEW_STATES) | self.has_small_chains(lowering.num_labels)
+        is_chain = (states <= _FEW_STATES) | _are_small(states, lowering.num_labels[self.scopes])
         lowering.keep_wide(self.select(~is_chain).wide_factors())
         for count, label in set(zip(states[is_chain].tolist(), self.counted[is_chain].tolist(), strict=True)):
             chosen = is_chain & (states == count) & (self.counted == label)
@@ -104,6 +103,10 @@ class Counts(FactorGroup):
 def _chain_states(costs: Floats) -> Ints:
     """The counts past the last change of cost are one state."""
     return np.asarray(1 + np.max((costs != costs[:, -1:]) * np.arange(1, costs.shape[1] + 1), axis=1))
+
+
+def _are_small(states: Ints, sizes: Ints) -> bool:
+    return bool((states**2.0 * sizes.sum(axis=1)).sum() <= _LARGEST_CHAINS)
 
 
 def _add_chains(lowering: Lowering, scopes: Ints, costs: Floats, label: int) -> None:

@@ -1,6 +1,7 @@
 """What the readers share: checks on the numbers of a file, and a model from its tables."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -39,6 +40,10 @@ class Cursor:
     @property
     def left(self) -> int:
         return len(self.numbers) - self.at
+
+    def finish(self, path: PathLike, noun: str) -> None:
+        if self.left:
+            warnings.warn(f"{path}: ignored {self.left} numbers after the last {noun}", stacklevel=4)
 
     def take(self, count: int, noun: str) -> Floats:
         if count > self.left:

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
@@ -105,7 +105,11 @@ def _voxel_of(file: tifffile.TiffFile) -> Voxel | None:
 
 def read_flat_picture(path: PathLike) -> Array:
     """(H, W) or (H, W, 3)."""
-    values, has_channels, _ = read_picture(path)
+    return _flat_values(read_picture(path), path)
+
+
+def _flat_values(picture: Picture, path: PathLike) -> Array:
+    values, has_channels, _ = picture
     if values.ndim == 3 and has_channels is not False and values.shape[-1] <= 4:
         values = values[..., :3] if values.shape[-1] >= 3 else values[..., 0]
     elif values.ndim != 2:
@@ -121,9 +125,10 @@ def read_mask(path: PathLike) -> tuple[Array, list[int] | None, Array | None]:
         with decoding(path), Image.open(path) as opened:
             if opened.mode == "P":
                 return np.asarray(ImageOps.exif_transpose(opened)), opened.getpalette(), None
-    values = read_picture(path, keeps_alpha=True).values
+    picture = read_picture(path, keeps_alpha=True)
+    values = picture.values
     is_clear = values[..., 3] < 128 if values.shape[2:] == (4,) and values.dtype == np.uint8 else None
-    return read_flat_picture(path), None, is_clear if is_clear is not None and is_clear.any() else None
+    return _flat_values(picture, path), None, is_clear if is_clear is not None and is_clear.any() else None
 
 
 def check_mask_path(path: PathLike, ndim: int) -> None:
@@ -136,43 +141,35 @@ def check_picture_path(path: PathLike) -> None:
 
 def write_mask(labels: Ints, path: PathLike, is_binary: bool, voxel: Voxel | None) -> None:
     """Class numbers, except that a two-class picture shows the object as 255."""
-    suffix = Path(path).suffix.lower()
-    values = labels.astype(np.min_scalar_type(labels.max())) * np.uint8(
-        255 if is_binary and suffix != ".npy" else 1
-    )
-    if voxel is None or suffix not in _TIFF or values.ndim != 3:
-        write_picture(values, path)
-        return
-    depth, height, width = voxel.spacing
-    metadata = {
-        "axes": "ZYX",
-        "spacing": depth,
-        "unit": voxel.unit.encode("ascii", "backslashreplace").decode(),
-    }
-    with replacing(path) as draft:
-        tifffile.imwrite(
-            draft,
-            values,
-            imagej=True,
-            resolution=(1 / width, 1 / height),
-            metadata=metadata,
-            compression="zlib",
-        )
+    values = labels.astype(np.min_scalar_type(labels.max()))
+    if is_binary and Path(path).suffix.lower() != ".npy":
+        values *= 255
+    write_picture(values, path, voxel=voxel if values.ndim == 3 else None)
 
 
 def write_picture(
-    values: Array, path: PathLike, is_colour: bool = False, palette: list[int] | None = None
+    values: Array,
+    path: PathLike,
+    is_colour: bool = False,
+    palette: list[int] | None = None,
+    voxel: Voxel | None = None,
 ) -> None:
     with replacing(path) as draft:
         if draft.suffix.lower() == ".npy":
             with draft.open("wb") as file:
                 np.save(file, values)
         elif draft.suffix.lower() in _TIFF:
-            tifffile.imwrite(
-                draft, values, photometric="rgb" if is_colour else "minisblack", compression="zlib"
-            )
+            photometric, tags = "rgb" if is_colour else "minisblack", _imagej_tags(voxel) if voxel else {}
+            tifffile.imwrite(draft, values, photometric=photometric, compression="zlib", **tags)
         else:
             image = Image.fromarray(values)
             if palette:
                 image.putpalette(palette)
             image.save(draft)
+
+
+def _imagej_tags(voxel: Voxel) -> dict[str, Any]:
+    depth, height, width = voxel.spacing
+    unit = voxel.unit.encode("ascii", "backslashreplace").decode()
+    metadata = {"axes": "ZYX", "spacing": depth, "unit": unit}
+    return {"imagej": True, "resolution": (1 / width, 1 / height), "metadata": metadata}

@@ -4,7 +4,6 @@ The first variable changes fastest, so a table is in C order for the reversed sc
 """
 
 import re
-import warnings
 
 import numpy as np
 
@@ -34,8 +33,7 @@ def read_fg(path: PathLike) -> Model:
         cursor = Cursor(parse_numbers(text, path))
         refuse_underflow(text)
         heads, orders, counts = _find_factors(cursor)
-        if cursor.left:
-            warnings.warn(f"{path}: ignored {cursor.left} numbers after the last factor", stacklevel=3)
+        cursor.finish(path, "factor")
         backward = np.repeat(heads + orders - 1, orders) - ranks_within(orders)
         model, variables = _variables_of(
             cursor.numbers[backward], cursor.numbers[backward + orders.repeat(orders)]

@@ -16,7 +16,7 @@ _LUMA = np.array([0.3, 0.59, 0.11])
 def read_scribbles(path: PathLike) -> Ints:
     """0 where unmarked, and 1, 2, ... for the classes: as numbered, or else from the darkest paint."""
     values, has_channels, _ = read_picture(path, keeps_alpha=True)
-    if Path(path).suffix.lower() != ".npy" and has_channels:
+    if has_channels:
         with decoding(path), Image.open(path) as image:
             indices = np.asarray(ImageOps.exif_transpose(image)) if image.mode == "P" else None
         if indices is not None and indices.max() <= 2 and np.mean(indices == 0) > 0.5:

@@ -52,8 +52,7 @@ def read_uai(path: PathLike) -> Model:
         needed = table_sizes(model, scopes, orders)
         first = cursor.at
         starts, _ = _read_blocks(cursor, len(orders), "table", needed)
-        if cursor.left:
-            warnings.warn(f"{path}: ignored {cursor.left} numbers after the last table", stacklevel=3)
+        cursor.finish(path, "table")
         hint = "" if is_log else "; a file of logarithms must be named .LG"
         costs = costs_of_potentials(cursor.numbers[first : cursor.at], is_log, starts - first, hint)
         add_tables(model, scopes, orders, costs, starts - first)

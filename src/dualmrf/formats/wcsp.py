@@ -5,7 +5,6 @@ defines a shared table, and a negative number of tuples names one, counting from
 """
 
 import re
-import warnings
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -50,8 +49,7 @@ def read_wcsp(path: PathLike) -> Model:
         if bound >= 2**53:
             _refuse_rounded_costs(text, bound)
         functions = _find_functions(cursor, count)
-        if cursor.left:
-            warnings.warn(f"{path}: ignored {cursor.left} numbers after the last function", stacklevel=3)
+        cursor.finish(path, "function")
         heads, orders, _, owners = functions
         scopes = scopes_by_order(model, cursor.numbers, heads, orders)
         sizes = np.where(owners == np.arange(count), table_sizes(model, scopes, orders), 0)

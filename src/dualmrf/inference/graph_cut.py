@@ -14,7 +14,7 @@ from dualmrf.inference.dual_ascent import reduce_or_finish
 from dualmrf.inference.search import Relaxed, Search
 from dualmrf.model.model import Model
 from dualmrf.model.reduction import Reduction
-from dualmrf.runtime.arrays import Array, Floats, Ints
+from dualmrf.runtime.arrays import Array, Floats, Ints, abridged
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Status
 
@@ -81,7 +81,7 @@ def require_pairwise(
     if wide:
         raise UnsupportedModelError(f"{method} needs pairwise factors, but {wide[0]} is not; try auto")
     if scopes:
-        shown = ", ".join(map(str, np.unique(scopes[0])[:6].tolist())) + ", ..." * (len(scopes[0]) > 6)
+        shown = abridged(np.unique(scopes[0]), 6)
         raise UnsupportedModelError(
             f"{method} needs pairwise factors, but the one on variables {shown} is not; try auto"
         )

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dualmrf.inference.exact import best_labellings
+from dualmrf.inference.marginals import marginals
 from dualmrf.learning import storage
 from dualmrf.learning.checks import check_parameters, checked_data, thread_count
 from dualmrf.learning.fitting import Fit
@@ -128,8 +129,6 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     def predict_best(self, x: Any, count: int) -> tuple[Array, Floats]:
         """One sample's `count` most probable labellings, (count, *shape), and their probabilities."""
-        from dualmrf.inference.marginals import marginals
-
         model = self.model(x)
         if self._saved.schema.hidden_states > 1:
             raise ValueError("with hidden states, only their paths can be ranked: see dm.best_labellings")

@@ -37,10 +37,9 @@ def model_of(graph: Graph, energies: Floats) -> Model:
 
 def linear_step(graph: Graph) -> LinearStep:
     scopes = graph.scopes()
-    if sum(each.size - len(each) for each in scopes) < graph.size and Forest.of(
-        model_of(graph, np.zeros(graph.entries))
-    ):
-        return _ForestStep(graph)
+    may_be_forest = sum(each.size - len(each) for each in scopes) < graph.size
+    if may_be_forest and (forest := Forest.of(model_of(graph, np.zeros(graph.entries)))):
+        return _ForestStep(graph, forest)
     if graph.states == 2 and all(each.shape[1] == 2 for each in scopes):
         return _RoofStep(graph)
     return _SimplexStep(graph) if graph.entries <= _SIMPLEX_ENTRIES else _MessageStep(graph)
@@ -55,9 +54,7 @@ def _model_order(graph: Graph) -> Ints:
 
 
 class _ForestStep:
-    def __init__(self, graph: Graph) -> None:
-        forest = Forest.of(model_of(graph, np.zeros(graph.entries)))
-        assert forest is not None
+    def __init__(self, graph: Graph, forest: Forest) -> None:
         self._graph, self._forest = graph, forest
         self._order = _model_order(graph)[graph.size * graph.states :]
 

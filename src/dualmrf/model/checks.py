@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Bools, Floats, Ints, first_index
+from dualmrf.runtime.arrays import Bools, Floats, Ints, abridged, first_index
 
 
 def check_scopes(num_labels: Ints, scopes: Ints, noun: str) -> None:
     def refuse(is_wrong: Bools, problem: str) -> None:
         if is_wrong.any():
-            scope = scopes[first_index(is_wrong)[0]].tolist()
-            listed = ", ".join(map(str, scope[:8])) + ", ..." * (len(scope) > 8)
+            scope = scopes[first_index(is_wrong)[0]]
+            listed = abridged(scope, 8)
             raise ValueError(f"{noun} {listed if len(scope) == 1 else f'({listed})'} {problem}")
 
     count = len(num_labels)

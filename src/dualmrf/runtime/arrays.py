@@ -105,3 +105,8 @@ def first_index(mask: Bools) -> tuple[int, ...]:
 def dot(a: Floats, b: Floats) -> float:
     """Over all entries. BLAS would wake its threads, and sum in an order that depends on them."""
     return float(np.einsum("i,i", a.ravel(), b.ravel()))
+
+
+def abridged(numbers: Ints, most: int) -> str:
+    """For a message: 1, 2, 3, ..."""
+    return ", ".join(map(str, numbers[:most].tolist())) + ", ..." * (len(numbers) > most)
