@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 import dualmrf as dm
 from dualmrf.formats.images import read_picture
+from dualmrf.runtime import archives
 
 TRUTH = np.hypot(*np.ogrid[-20:20, -30:20]) < 11
 GREY = (70 + 110 * TRUTH + np.random.default_rng(0).normal(0, 12, TRUTH.shape)).astype(np.uint8)
@@ -159,3 +160,10 @@ def test_a_mask_keeps_the_voxel_size(run):
     tifffile.imwrite("v.ome.tif", np.repeat(GREY[None], 6, axis=0), metadata={"axes": "ZYX", **sizes})
     assert run("segment", "v.ome.tif", "--probabilities", "v.ome.tif", "-o", "m.tif")[0] == 0
     assert read_picture("m.tif").voxel == ((2.5, 0.5, 0.25), "um")
+
+
+def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "p.npz", np.zeros(10**6))
+    monkeypatch.setattr(archives, "_MOST_BYTES", 10**6)
+    with pytest.raises(dm.TooLargeError, match="unpacks to more"):
+        read_picture(tmp_path / "p.npz")

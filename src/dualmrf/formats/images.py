@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageOps, ImageSequence
 
+from dualmrf.runtime.archives import check_unpacked_size
 from dualmrf.runtime.arrays import Array, Ints
 from dualmrf.runtime.files import FormatError, PathLike, check_destination, replacing
 
@@ -48,6 +50,7 @@ def _read_array(path: PathLike) -> Array:
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         if len(archive) != 1:
             raise ValueError(f"it must hold one array, not {list(archive)}")
+        check_unpacked_size(path, zipfile.ZipFile(file).infolist()[0].file_size)
         return archive[archive.files[0]]
 
 

@@ -16,9 +16,10 @@ from dualmrf.factors.pn_potts import PnPotts
 from dualmrf.formats.assembly import add_tables, naming, new_model, scopes_by_order
 from dualmrf.formats.numbers import block_heads
 from dualmrf.model.model import Model
+from dualmrf.runtime.archives import check_unpacked_size
 from dualmrf.runtime.arrays import Array, Floats, Ints, first_index, starts_of
-from dualmrf.runtime.files import MOST_BYTES, FormatError, PathLike
-from dualmrf.runtime.run import TooLargeError, format_bytes
+from dualmrf.runtime.files import FormatError, PathLike
+from dualmrf.runtime.run import TooLargeError
 
 _EXPLICIT, _POTTS, _POTTS_N = 16000, 16006, 16007
 _TRUNCATED = {16003: TruncatedLinear, 16005: TruncatedQuadratic}
@@ -63,11 +64,12 @@ def _read_arrays(path: PathLike) -> dict[str, Array]:
                     for each in datasets.values()
                 ):
                     raise ValueError("it holds more than numbers of its own")
-                if 8 * sum(each.size for each in datasets.values()) <= MOST_BYTES:
-                    return {name: np.ravel(each[()]) for name, each in datasets.items()}
+                check_unpacked_size(path, 8 * sum(each.size for each in datasets.values()))
+                return {name: np.ravel(each[()]) for name, each in datasets.items()}
+        except TooLargeError:
+            raise
         except Exception as error:  # HDF5 raises all kinds
             raise FormatError(path, f"is not an OpenGM model, or is damaged: {error}") from None
-    raise TooLargeError(f"{path} unpacks to more than the limit of {format_bytes(MOST_BYTES)}")
 
 
 def _add_kind(

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 
 from dualmrf.runtime.arrays import Array
-from dualmrf.runtime.files import MOST_BYTES, FormatError, PathLike, replacing
+from dualmrf.runtime.files import FormatError, PathLike, replacing
 from dualmrf.runtime.run import TooLargeError, format_bytes
 
 _HEADER = "header.json"
+_MOST_BYTES = 4 * 10**9
+
+
+def check_unpacked_size(path: PathLike, size: float) -> None:
+    if size > _MOST_BYTES:
+        raise TooLargeError(f"{path} unpacks to more than the limit of {format_bytes(_MOST_BYTES)}")
 
 
 def as_json(value: Any) -> str:
@@ -35,10 +41,7 @@ def read_archive(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             with zipfile.ZipFile(file) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                    raise TooLargeError(
-                        f"{path} unpacks to more than the limit of {format_bytes(MOST_BYTES)}"
-                    )
+                check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
                 header = json.loads(archive.read(_HEADER))
                 found, written = header["format"], int(header["version"])
                 arrays = {

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
-MOST_BYTES = 4 * 10**9  # that a file may unpack to
 
 
 class FormatError(ValueError):
