@@ -57,6 +57,49 @@ def foreign_text(count, suffix):
     return lambda: dm.read(path)
 
 
+def opengm_chain(count):
+    import h5py
+
+    tails, zeros = np.arange(count - 1), np.zeros(count - 1, int)
+    with h5py.File(path := Path(FOLDER.name, "model.h5"), "w") as file:
+        file["gm/header"] = [2, 0, count, count - 1, 1, 16006, 1, 1]
+        file["gm/numbers-of-states"] = np.full(count, 3)
+        file["gm/factors"] = np.stack([zeros, zeros, zeros + 2, tails, tails + 1], axis=1).ravel()
+        file["gm/function-id-16006/values"] = [0.0, 1.0]
+    return lambda: dm.read(path)
+
+
+def pgmpy_chain(count):
+    from pgmpy.factors.discrete import DiscreteFactor
+    from pgmpy.models import DiscreteMarkovNetwork
+
+    network = DiscreteMarkovNetwork(edges := [(at, at + 1) for at in range(count // 10)])
+    network.factors += [DiscreteFactor(edge, [2, 2], [2, 1, 1, 2]) for edge in edges]
+    return solving(network, dm.from_pgmpy)
+
+
+def entropy(count):
+    found = dm.marginals(model := graph(count), "bp", factors=True, max_iterations=2)
+    return solving(model, dm.bethe_entropy, found.probabilities, found.factors)
+
+
+def optimizing(routine):
+    def prepare(count):
+        target, box = np.random.default_rng(1).random(count), dm.optimize.Box(0, 1)
+
+        def distance(x):
+            return ((x - target) ** 2).sum(), 2 * (x - target)
+
+        return solving(distance, routine, box, np.zeros(count), max_iterations=20)
+
+    return prepare
+
+
+def choosing_l2(count):
+    scores = blobs(count, 5)
+    return solving(dm.CRF(max_iter=10), dm.choose_l2, list(scores), list(scores.argmax(axis=-1)), [1, 10])
+
+
 def by_name(method, labels=5, solve=dm.minimize, **keywords):
     return lambda count: solving(grid(count, labels), solve, method, **keywords)
 
@@ -87,9 +130,9 @@ def fitting_tables(count):
     return lambda: dm.fit_tables([3] * 10, [(at, (at + 1) % 10) for at in range(10)], samples)
 
 
-def batch(count):
+def batch(count, solve=dm.minimize):
     models = [graph(10, 3)] * (count // 100 + 1)
-    return lambda: list(map(dm.minimize, models))
+    return lambda: list(map(solve, models))
 
 
 def learning(count, labels, is_chain, predicts):
@@ -121,6 +164,8 @@ PATHS = {
     "read .mrf": lambda n: reading(n, ".mrf"),
     "read .wcsp": lambda n: foreign_text(n, ".wcsp"),
     "read .fg": lambda n: foreign_text(n, ".fg"),
+    "read .h5": opengm_chain,
+    "from_pgmpy, a tenth as many": pgmpy_chain,
     "from_networkx": lambda n: solving(nx.cycle_graph(n), dm.from_networkx, 3),
     "cut, 2-D": lambda n: solving(grid(n, 2)),
     "cut, 3-D and masked": lambda n: solving(grid(n, 2, 3, True)),
@@ -144,14 +189,19 @@ PATHS = {
     "20 sweeps of trw, a grid": lambda n: solving(grid(n, 5), dm.marginals, "trw", max_iterations=20),
     "20 sweeps of trw, a graph": lambda n: solving(graph(n), dm.marginals, "trw", max_iterations=20),
     "marginals, a grid": by_name("auto", 3, dm.marginals),
+    "marginals, a hundredth as many in models of 10": functools.partial(batch, solve=dm.marginals),
     "marginals, a chain": lambda n: solving(grid(n, 5, 1), dm.marginals),
     "the 10 best of a chain": lambda n: solving(grid(n, 5, 1), dm.best_labellings, 10),
     "10 samples of a chain": lambda n: solving(grid(n, 5, 1), dm.sample, 10),
+    "bethe_entropy": entropy,
+    "20 steps of optimize.frank_wolfe": optimizing(dm.optimize.frank_wolfe),
+    "20 steps of optimize.projected_gradient": optimizing(dm.optimize.projected_gradient),
     "segment under a volume limit": segmenting,
     "10 passes of fit, chains": lambda n: learning(n, 5, True, False),
     "10 passes of fit, a grid": lambda n: learning(n, 3, False, False),
     "predict, chains": lambda n: learning(n, 5, True, True),
     "predict, a grid": lambda n: learning(n, 3, False, True),
+    "choose_l2, two values on chains": choosing_l2,
     "fit_tables": fitting_tables,
     "crf_loss and its gradient, chains": torch_loss,
 }
