@@ -29,7 +29,7 @@ from dualmrf.runtime.run import Status
 
 
 class CRF(BaseEstimator):  # type: ignore[misc]
-    """A conditional random field, fitted by regularised likelihood with a reweighted log Z.
+    """A conditional random field, fitted by regularised likelihood with a reweighted log Z, or by margin.
 
     X is a list of samples: GridFeatures, GraphFeatures, CliqueFeatures, or chains, which are matrices
     (length, features) or lists of attributes per token. Each of y holds a label per node; -1, -100 or None
@@ -38,6 +38,8 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     Args:
         l2: the objective adds l2 / 2 times the weights' squared norm.
+        l1: it also adds l1 times the sum of their absolute values, which makes many of them exactly zero.
+        loss: "likelihood", or "hinge" for a structured SVM, whose margin is the number of wrong labels.
         rho: the weight of every edge or clique in the entropy. By default it is 1 on trees, 1 / axes on
             grids, and otherwise from spanning forests. If it is not shown to be concave, the gap is inf.
         solver: "auto", or "frank-wolfe", which takes `step` ("line-search" or "standard") and `block`.
@@ -46,7 +48,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         hidden_states: latent states per label. `n_init` seeded starts are tried, and the best is kept.
         all_possible_states: give attributes weights for the labels that they were never seen with.
         decoding: how `predict` chooses. "map" is the best labelling, "marginals" is each node's likeliest
-            label, and "auto" is the first on chains and the second elsewhere.
+            label, and "auto" is the first on chains or with the hinge loss, and otherwise the second.
         warm_start: begin at the last fit's weights.
 
     Attributes:
@@ -69,10 +71,11 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         random_state: int | None = 0, *, n_init: int = 1, step: str = "line-search", block: bool = True,
         all_possible_states: bool = False, decoding: str = "auto", time_limit: float | None = None,
         warm_start: bool = False, verbose: bool = False,
+        l1: float = 0.0, loss: str = "likelihood",
     ) -> None:  # fmt: skip
         self.l2, self.rho, self.solver, self.tol, self.max_iter = l2, rho, solver, tol, max_iter
         self.hidden_states, self.n_jobs, self.random_state = hidden_states, n_jobs, random_state
-        self.n_init = n_init
+        self.n_init, self.l1, self.loss = n_init, l1, loss
         self.step, self.block, self.all_possible_states = step, block, all_possible_states
         self.decoding = decoding
         self.time_limit, self.warm_start, self.verbose = time_limit, warm_start, verbose
