@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
     weights: Floats
     upper: float  # P(w) is no higher; inf if ρ is not shown to be concave
     value: float  # the estimate of P(w) that goes with the gradient; NaN if scores overflow
-    gradient: Floats
+    gradient: Floats  # with l1, the shortest subgradient
     marginals: DualPoint
     inference_gap: float  # what unfinished inference leaves open
 
@@ -51,7 +51,7 @@ class Objective(NamedTuple):
             weights=weights,
             upper=free.upper + rest + round_off,
             value=free.lower + rest,
-            gradient=self.penalty.gradient(weights) - residual,
+            gradient=self.penalty.least_subgradient(weights, residual),
             marginals=DualPoint(free.lower - dot(weights, free.features) - round_off, residual),
             inference_gap=free.upper - free.lower + labelled.upper - labelled.lower,
         )
@@ -70,10 +70,10 @@ class Objective(NamedTuple):
 
     def has_dual(self, evaluation: Evaluation) -> bool:
         """Whether D is a lower bound on P. Any evaluation shows if the entropy is concave."""
-        return evaluation.upper < math.inf and self.penalty.convexity > 0 and not self.loss.is_hidden
+        return evaluation.upper < math.inf and self.penalty.has_conjugate and not self.loss.is_hidden
 
     def dual(self, point: DualPoint) -> float:
-        return point.entropy - self.penalty.conjugate(point.residual)
+        return self.penalty.least_sum(point.entropy, point.residual)
 
     def on_subset(self, shards: int) -> "Objective":
         """The same problem on the first few shards, with the penalty in proportion."""

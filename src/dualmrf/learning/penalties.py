@@ -1,75 +1,104 @@
-"""Penalties R(w) on the weights, with the convex conjugates R* that a fit's dual value needs."""
+"""The penalty R(w) on the weights: the elastic net (Zou and Hastie 2005), with its convex conjugate R*."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
+
+from dualmrf.certificate.round_off import UNIT
 from dualmrf.learning.traits import Trait
 from dualmrf.runtime.arrays import Floats, dot
+from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.run import check_number
+from dualmrf.runtime.simd import greater, lesser
 
-
-class Penalty(Protocol):
-    """Weights and residuals are flat. Penalties that compare equal define the same objective."""
-
-    @property
-    def traits(self) -> set[Trait]: ...
-
-    @property
-    def convexity(self) -> float:
-        """The largest μ for which R(w) - μ/2 ‖w‖² is convex."""
-
-    def value(self, weights: Floats) -> float: ...
-
-    def gradient(self, weights: Floats) -> Floats:
-        """A subgradient, unless the penalty is smooth."""
-
-    def conjugate(self, residual: Floats) -> float:
-        """R*(r), the maximum of ⟨r, w⟩ - R(w). It needs strong convexity."""
-
-    def maximizer(self, residual: Floats) -> Floats:
-        """The weights that reach that maximum, which are the gradient of R*."""
-
-    def scaled(self, factor: float) -> "Penalty":
-        """factor * R."""
+_NEWTON_STEPS = 4
 
 
 @dataclass(frozen=True)
-class Ridge:
-    """l2 / 2 times the weights' squared norm."""
+class Penalty:
+    """l2 / 2 ‖w‖² + l1 ‖w‖₁. Weights and residuals are flat."""
 
     l2: float
+    l1: float = 0.0
 
     def __post_init__(self) -> None:
-        check_number("l2", self.l2, 0)
-        if self.l2 == math.inf:
-            raise ValueError("l2 must be finite")
+        for name, strength in vars(self).items():
+            check_number(name, strength, 0)
+            if strength == math.inf:
+                raise ValueError(f"{name} must be finite")
 
     @property
     def traits(self) -> set[Trait]:
-        return {Trait.SMOOTH_PENALTY, Trait.STRONG_CONVEXITY} if self.l2 else {Trait.SMOOTH_PENALTY}
+        return {Trait.STRONG_CONVEXITY} if self.l2 else set()
 
     @property
-    def convexity(self) -> float:
-        return self.l2
+    def has_conjugate(self) -> bool:
+        """Whether R* is finite anywhere but at zero, so that a fit can have a dual value."""
+        return self.l2 > 0 or self.l1 > 0
 
     def value(self, weights: Floats) -> float:
-        return self.l2 / 2 * dot(weights, weights)
+        ridge = self.l2 / 2 * dot(weights, weights)
+        return ridge + self.l1 * float(np.abs(weights).sum()) if self.l1 else ridge
 
-    def gradient(self, weights: Floats) -> Floats:
-        return self.l2 * weights
-
-    def conjugate(self, residual: Floats) -> float:
-        return dot(residual, residual) / (2 * self.l2)
+    def least_subgradient(self, weights: Floats, residual: Floats) -> Floats:
+        """The shortest subgradient of R(w) - ⟨w, residual⟩, which without l1 is the gradient."""
+        gradient = np.empty(len(weights))
+        _find_least_subgradient(weights, residual, float(self.l2), float(self.l1), gradient)
+        return gradient
 
     def maximizer(self, residual: Floats) -> Floats:
-        return residual * (1 / self.l2)
+        """The weights that maximise ⟨r, w⟩ - R(w), which are the gradient of R*. It needs l2 > 0."""
+        excess = residual - residual.clip(-self.l1, self.l1) if self.l1 else residual
+        return excess * (1 / self.l2)
 
-    def scaled(self, factor: float) -> "Ridge":
-        return Ridge(factor * self.l2)
+    def least_sum(self, offset: float, residual: Floats) -> float:
+        """A lower bound on L(w) + R(w), for any loss L that is at least 0 and at least offset - ⟨w, r⟩.
+
+        That is offset - R*(r). But L is also at least any share s of that plane, and with l1 a share below 1
+        can be much better. Without l2 it has to be, since R* is inf outside the box |r| ≤ l1.
+        """
+        if not self.l1:
+            return offset - dot(residual, residual) / (2 * self.l2)
+        sizes = np.abs(residual)
+        if not self.l2:
+            return offset * min(self.l1 / max(float(sizes.max(initial=0)), self.l1), 1) * (1 - 4 * UNIT)
+        sizes = sizes[sizes > self.l1]
+        share = self._best_share(offset, sizes)
+        excess = (share * sizes - self.l1).clip(min=0)
+        return share * offset - dot(excess, excess) / (2 * self.l2)
+
+    def scaled(self, factor: float) -> "Penalty":
+        """factor * R."""
+        return Penalty(factor * self.l2, factor * self.l1)
+
+    def _best_share(self, offset: float, sizes: Floats) -> float:
+        """Nearly the s in [0, 1] that maximises s * offset - R*(s * sizes), by Newton's method from above."""
+        share = 1.0
+        for _ in range(_NEWTON_STEPS):
+            sizes = sizes[share * sizes > self.l1]
+            if not len(sizes):
+                break
+            share = min((self.l2 * offset + self.l1 * float(sizes.sum())) / dot(sizes, sizes), share)
+        return max(share, 0.0)
+
+
+@inline
+def shrunk(value: float, threshold: float) -> float:
+    """Soft thresholding: the value, moved toward zero by at most the threshold."""
+    return value - greater(lesser(value, threshold), -threshold)
+
+
+@kernel
+def _find_least_subgradient(weights: Floats, residual: Floats, l2: float, l1: float, out: Floats) -> None:
+    for at in range(len(weights)):
+        weight = weights[at]
+        smooth = l2 * weight - residual[at]
+        out[at] = shrunk(smooth, l1) if weight == 0 else smooth + math.copysign(l1, weight)
 
 
 def penalty_of(parameters: Mapping[str, Any]) -> Penalty:
     """The penalty that an estimator's parameters ask for. Raises ValueError if they cannot be used."""
-    return Ridge(parameters["l2"])
+    return Penalty(parameters["l2"], parameters.get("l1", 0.0))  # files of earlier versions have no l1

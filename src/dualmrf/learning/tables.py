@@ -33,6 +33,8 @@ def fit_tables(
     scopes: Sequence[ArrayLike],
     samples: ArrayLike,
     l2: float = 1e-2,
+    *,
+    l1: float = 0.0,
     **parameters: Any,
 ) -> tuple[Model, CRF]:
     """A model with a fitted table for each variable and each scope, and the CRF that holds its certificate.
@@ -40,6 +42,7 @@ def fit_tables(
     samples is (count, variables), with -1 or NaN where a value is missing. `parameters` go to the CRF.
     The loss is the exact likelihood if a junction tree fits, and otherwise the pseudo-likelihood. Giving
     `rho` asks for the reweighted likelihood. The CRF's recipe_["loss"] names the one that it certifies.
+    `l1` makes the tables of needless scopes zero, and the model then has no factor for those.
     """
     model = Model(num_labels)
     listed = [as_integers(scope, "a scope").ravel() for scope in scopes]
@@ -47,7 +50,7 @@ def fit_tables(
     kinds = [np.array([scope for scope in listed if len(scope) == order]) for order in orders]
     for kind in kinds:
         check_scopes(model.num_labels, kind, "scope")
-    crf = CRF(l2, **{"tol": 1e-6, **parameters})
+    crf = CRF(l2, l1=l1, **{"tol": 1e-6, **parameters})
     check_parameters(crf)
     if crf.hidden_states != 1:
         raise ValueError("fit_tables takes no hidden_states; add a variable whose values are all missing")
@@ -59,7 +62,8 @@ def fit_tables(
     model.unary[:] = -nodes[np.arange(model.max_labels) < sizes[:, None]]
     by_order = dict(zip(orders, map(iter, tables), strict=True))
     for scope in (scope for scope in listed if len(scope) > 1):
-        model.add_factor(scope, -next(by_order[len(scope)])[tuple(map(slice, sizes[scope]))])
+        table = next(by_order[len(scope)])[tuple(map(slice, sizes[scope]))]
+        model.add_factor(scope, -table, 0 if l1 and not table.any() else 1)
     return model, crf
 
 

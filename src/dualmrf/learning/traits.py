@@ -8,6 +8,5 @@ class Trait(enum.Enum):
 
     SMOOTH_LOSS = "a loss with a gradient"
     DUAL_TERMS = "a loss whose dual has a term for each sample"
-    SMOOTH_PENALTY = "a penalty with a gradient"
     STRONG_CONVEXITY = "l2 > 0"
     ONE_PROCESS = "no client"

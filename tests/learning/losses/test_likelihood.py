@@ -7,14 +7,14 @@ from crf_data import chains, exact_loss, flat, graphs, grids
 import dualmrf as dm
 from dualmrf.learning.losses.likelihood import likelihood
 from dualmrf.learning.objective import Objective
-from dualmrf.learning.penalties import Ridge
+from dualmrf.learning.penalties import Penalty
 from dualmrf.learning.samples.training_set import load_training_set
 from dualmrf.learning.workers import Threads
 
 
 def objective_of(X, y, rho=None, hidden=1, weights=None):
     weights = np.ones(len(X)) if weights is None else weights
-    return Objective(likelihood(load_training_set(Threads(1), X, y, weights, rho, hidden)), Ridge(0.7))
+    return Objective(likelihood(load_training_set(Threads(1), X, y, weights, rho, hidden)), Penalty(0.7))
 
 
 @pytest.mark.parametrize("hidden", [1, 2])

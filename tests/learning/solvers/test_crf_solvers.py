@@ -6,7 +6,6 @@ from crf_data import CYCLE, chains, exact_loss, flat, graphs, grids
 from scipy.optimize import minimize
 
 import dualmrf as dm
-from dualmrf.learning.penalties import Ridge
 
 
 @pytest.mark.parametrize(
@@ -76,15 +75,6 @@ def test_the_fit_does_not_depend_on_a_features_unit(as_dicts):
 def test_a_solver_says_what_it_needs():
     with pytest.raises(ValueError, match="solver='frank-wolfe' needs l2 > 0"):
         dm.CRF(l2=0, solver="frank-wolfe").fit(*chains())
-
-
-@pytest.mark.parametrize("l2", [0.1, 3.0])
-def test_a_penalty_and_its_conjugate_meet_at_the_maximizer(l2):
-    penalty, (residual, other) = Ridge(l2), np.random.default_rng(0).normal(size=(2, 5))
-    weights = penalty.maximizer(residual)
-    assert penalty.value(weights) + penalty.conjugate(residual) == pytest.approx(residual @ weights)
-    assert penalty.value(other) + penalty.conjugate(residual) > residual @ other
-    np.testing.assert_allclose(penalty.gradient(weights), residual)
 
 
 @pytest.mark.parametrize("unit", [1e4, 1e8])

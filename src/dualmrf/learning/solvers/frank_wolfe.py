@@ -129,7 +129,7 @@ class _DualSegment:
         self._moves, self._residual = moves, residual
         self._features = sum((move.features for move in moves[1:]), moves[0].features)
         self._score = dot(weights, self._features)
-        self._curvature = dot(self._features, self._features) / penalty.convexity
+        self._curvature = dot(self._features, self._features) / penalty.l2
 
     @property
     def first_slope(self) -> float:

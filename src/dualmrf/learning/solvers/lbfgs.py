@@ -1,4 +1,7 @@
-"""Preconditioned L-BFGS (Liu and Nocedal 1989) on the primal, with a few warm sweeps per step."""
+"""Preconditioned L-BFGS (Liu and Nocedal 1989) on the primal, with a few warm sweeps per step.
+
+With l1, each step stays in one orthant, as in OWL-QN (Andrew and Gao 2007).
+"""
 
 import itertools
 import math
@@ -6,6 +9,7 @@ import warnings
 from collections.abc import Generator, Iterator
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from dualmrf.certificate.round_off import UNIT
 from dualmrf.learning.objective import DualPoint, Evaluation, Objective
@@ -55,10 +59,12 @@ def _minimize(objective: Objective, training: Training, options: SolverOptions) 
     training.run.stop(Status.CONVERGED)
 
 
-LBFGS = Solver(_minimize, needs={Trait.SMOOTH_LOSS, Trait.SMOOTH_PENALTY})
+LBFGS = Solver(_minimize, needs={Trait.SMOOTH_LOSS})
 
 
 class _QuasiNewtonDescent:
+    _preconditioner: Preconditioner  # from the first step on
+
     def __init__(self, training: Training, memory: int) -> None:
         self._newton, self._training, self._sweeps = QuasiNewton(memory), training, _FEWEST_SWEEPS
         self._counts_passes = False
@@ -77,7 +83,7 @@ class _QuasiNewtonDescent:
 
     def evaluations(self, objective: Objective, weights: Floats, counts_passes: bool) -> Iterator[Evaluation]:
         """Yields a finite evaluation after every pass, until no step gains anything beyond round-off."""
-        self._counts_passes, loss = counts_passes, objective.loss
+        self._counts_passes, (loss, penalty) = counts_passes, objective
         self._training.run.iteration += counts_passes
         now = objective.evaluate_start(weights, self._sweeps)
         yield now
@@ -85,16 +91,19 @@ class _QuasiNewtonDescent:
         while failures < 3 and now.gradient.any():
             if self.steps in _PRECONDITIONED_STEPS:
                 curvatures = loss.curvatures(now.weights, self._sweeps)
-                self._newton.use(Preconditioner(loss.schema, curvatures, objective.penalty.convexity))
+                self._preconditioner = Preconditioner(loss.schema, curvatures, penalty.l2)
+                self._newton.use(self._preconditioner)
             self.steps += 1
-            trial = yield from self._line_search(objective, now, self._newton.direction(now.gradient))
+            direction = self._orthant_direction(now) if penalty.l1 else self._newton.direction(now.gradient)
+            trial = yield from self._line_search(objective, now, direction)
             if trial is None:
                 self._newton.forget()
                 self._sweeps = min(2 * self._sweeps, _MOST_SWEEPS)
                 failures += 1
                 now = self._evaluate(objective, now.weights)
                 continue
-            self._newton.learn(trial.weights - now.weights, trial.gradient - now.gradient)
+            step = trial.weights - now.weights
+            self._newton.learn(step, penalty.l2 * step + (now.marginals.residual - trial.marginals.residual))
             # Along a huge feature, the gradient and so the gap still fall when the value no longer shows it.
             norm = dot(trial.gradient, trial.gradient)
             is_futile = self.predicted_gain < UNIT * loss.nodes and not norm < 0.9 * least_norm
@@ -102,6 +111,16 @@ class _QuasiNewtonDescent:
             now, least_norm = trial, min(norm, least_norm)
         if not now.gradient.any():
             self.predicted_gain = 0.0
+
+    def _orthant_direction(self, now: Evaluation) -> Floats:
+        """A weight of zero may only move downhill. Those that would not are held, and the rest is redone."""
+        is_nonzero = now.weights != 0
+        is_free = is_nonzero | (now.gradient != 0)
+        for _ in range(2):
+            self._preconditioner.restrict(is_free)
+            direction = self._newton.direction(now.gradient * is_free)
+            is_free &= is_nonzero | (direction * now.gradient < 0)
+        return np.asarray(direction * is_free)
 
     def _line_search(
         self, objective: Objective, now: Evaluation, direction: Floats
@@ -113,7 +132,10 @@ class _QuasiNewtonDescent:
         if now.inference_gap < math.inf:
             noise += now.inference_gap / 2
         for _ in range(8):
-            trial = self._evaluate(objective, now.weights + length * direction)
+            weights = now.weights + length * direction
+            if objective.penalty.l1:
+                weights[weights * now.weights < 0] = 0
+            trial = self._evaluate(objective, weights)
             yield now if math.isnan(trial.value) else trial
             if trial.value <= now.value + 1e-4 * length * slope + noise:
                 self._adapt_sweeps(trial, -length * slope)
@@ -140,7 +162,23 @@ class _QuasiNewtonDescent:
 def _best_mixture(penalty: Penalty, old: DualPoint, new: DualPoint) -> DualPoint:
     """The entropy is concave, so a mixture of two marginals has at least their mean entropy."""
     rise, change = new.entropy - old.entropy, new.residual - old.residual
-    slope = rise - dot(penalty.maximizer(old.residual), change)
-    curvature = dot(change, change) / penalty.convexity  # that of the conjugate is no higher
-    share = min(max(slope / curvature, 0), 1) if curvature else float(slope > 0)
+    if penalty.l1:
+        share = _searched_share(penalty, old, new)
+    else:
+        slope = rise * penalty.l2 - dot(old.residual, change)
+        curvature = dot(change, change)
+        share = min(max(slope / curvature, 0), 1) if curvature else float(slope > 0)
     return DualPoint(old.entropy + share * rise, old.residual + share * change)
+
+
+def _searched_share(penalty: Penalty, old: DualPoint, new: DualPoint) -> float:
+    """The share of `new` that gives the highest dual value. Residuals within ±l1 play no part in that."""
+    places = np.flatnonzero((np.abs(old.residual) > penalty.l1) | (np.abs(new.residual) > penalty.l1))
+    rise, residual = new.entropy - old.entropy, old.residual[places]
+    change = new.residual[places] - residual
+
+    def shortfall(share: float) -> float:
+        return -penalty.least_sum(old.entropy + share * rise, residual + share * change)
+
+    found = minimize_scalar(shortfall, bounds=(0, 1), method="bounded", options={"xatol": 0.02})
+    return min(1.0, float(found.x), 0.0, key=shortfall)
