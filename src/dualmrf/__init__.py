@@ -3,109 +3,28 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from dualmrf import optimize
-from dualmrf.certificate.results import Progress, Relaxed, Result
-from dualmrf.factors.all_different import AllDifferent
-from dualmrf.factors.base import UnsupportedModelError
-from dualmrf.factors.cardinality import AtMostOne, Cardinality, ExactlyOne
-from dualmrf.factors.clause import Clause
-from dualmrf.factors.custom import CustomFactor
-from dualmrf.factors.distance import Potts, TruncatedLinear, TruncatedQuadratic
-from dualmrf.factors.factor import Factor
-from dualmrf.factors.linear import Linear
-from dualmrf.factors.oracle import FactorError
-from dualmrf.factors.pn_potts import PnPotts
-from dualmrf.factors.sparse_table import SparseTable
-from dualmrf.formats.dimod_models import from_dimod
-from dualmrf.formats.libraries import from_networkx, from_pgmpy
-from dualmrf.formats.models import read, write
-from dualmrf.imaging.contrast import contrast_weights
-from dualmrf.imaging.segment import segment
-from dualmrf.imaging.segmenter import Segmenter
-from dualmrf.imaging.smoothing import learn_smoothing
-from dualmrf.learning.samples.inputs import CliqueFeatures, GraphFeatures, GridFeatures
-from dualmrf.map.api import minimize
-from dualmrf.map.exact import best_labellings
-from dualmrf.model.grid import costs_from_probabilities, grid, grid_offsets
-from dualmrf.model.model import Model
-from dualmrf.probabilities.api import marginals
-from dualmrf.probabilities.estimation import Marginals
-from dualmrf.probabilities.marginal_map.api import marginal_map
-from dualmrf.probabilities.marginal_map.search import MarginalMap
-from dualmrf.probabilities.query import Posteriors, Query
-from dualmrf.probabilities.samples import sample
-from dualmrf.relaxation.entropy import bethe_entropy, reweighted_entropy
-from dualmrf.runtime.files import FormatError
-from dualmrf.runtime.memory import TooLargeError
-from dualmrf.runtime.run import Status
-
 if TYPE_CHECKING:
-    from dualmrf.learning.estimator import CRF
-    from dualmrf.learning.selection import choose_l2
-    from dualmrf.learning.tables import fit_tables
+    from dualmrf._public import *  # noqa: F403
+    from dualmrf.learning.selection import choose_l2 as choose_l2
+    from dualmrf.learning.tables import fit_tables as fit_tables
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "CRF",
-    "AllDifferent",
-    "AtMostOne",
-    "Cardinality",
-    "Clause",
-    "CliqueFeatures",
-    "CustomFactor",
-    "ExactlyOne",
-    "Factor",
-    "FactorError",
-    "FormatError",
-    "GraphFeatures",
-    "GridFeatures",
-    "Linear",
-    "MarginalMap",
-    "Marginals",
-    "Model",
-    "PnPotts",
-    "Posteriors",
-    "Potts",
-    "Progress",
-    "Query",
-    "Relaxed",
-    "Result",
-    "Segmenter",
-    "SparseTable",
-    "Status",
-    "TooLargeError",
-    "TruncatedLinear",
-    "TruncatedQuadratic",
-    "UnsupportedModelError",
-    "best_labellings",
-    "bethe_entropy",
-    "choose_l2",
-    "contrast_weights",
-    "costs_from_probabilities",
-    "fit_tables",
-    "from_dimod",
-    "from_networkx",
-    "from_pgmpy",
-    "grid",
-    "grid_offsets",
-    "learn_smoothing",
-    "marginal_map",
-    "marginals",
-    "minimize",
-    "optimize",
-    "read",
-    "reweighted_entropy",
-    "sample",
-    "segment",
-    "write",
-]
-
+# A saved tagger needs neither Numba nor SciPy, and only the last two of these need scikit-learn.
 _LEARNERS = {"CRF": "estimator", "choose_l2": "selection", "fit_tables": "tables"}
 
 
 def __getattr__(name: str) -> Any:
-    """scikit-learn takes a second to import, so it waits until it is needed."""
-    if name not in _LEARNERS:
+    """Those libraries take over a second to import, so each name waits until it is used."""
+    if name in _LEARNERS:
+        return getattr(importlib.import_module(f"dualmrf.learning.{_LEARNERS[name]}"), name)
+    public = importlib.import_module("dualmrf._public")
+    globals().update({each: getattr(public, each) for each in public.__all__})
+    globals()["__all__"] = sorted({*public.__all__, *_LEARNERS})
+    if name not in globals():
         raise AttributeError(f"module 'dualmrf' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"dualmrf.learning.{_LEARNERS[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dualmrf.runtime.jit import kernel
-
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -53,17 +51,12 @@ def group_by(keys: Ints, count: int) -> tuple[Ints, Ints]:
 
     order[starts[k]:starts[k + 1]] are the positions of key k, ascending.
     """
+    from dualmrf.runtime.counting_sort import counting_sort  # this module must not import Numba
+
     starts = starts_of(np.bincount(keys, minlength=count))
     order = np.empty(len(keys), np.int64)
-    _counting_sort(np.ascontiguousarray(keys, np.int64), starts.copy(), order)
+    counting_sort(np.ascontiguousarray(keys, np.int64), starts.copy(), order)
     return order, starts
-
-
-@kernel
-def _counting_sort(keys: Ints, next_places: Ints, order: Ints) -> None:
-    for position in range(len(keys)):
-        order[next_places[keys[position]]] = position
-        next_places[keys[position]] += 1
 
 
 def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:

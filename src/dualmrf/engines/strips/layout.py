@@ -14,7 +14,7 @@ import numpy as np
 from dualmrf.model.lattice import Lattice
 from dualmrf.runtime.arrays import Ints
 from dualmrf.runtime.jit import inline
-from dualmrf.runtime.threads import COUNTER_SPACING, claim, publish, wait_for
+from dualmrf.runtime.counters import COUNTER_SPACING, claim, publish, wait_for
 
 LANES = 16
 _SYNC_STEPS = 16  # between two looks at the strip ahead
