@@ -21,7 +21,7 @@ from dualmrf.learning.oracles.max_product import best_states, linear_oracle
 from dualmrf.learning.oracles.sum_product import quick_engine
 from dualmrf.learning.samples.graph import SampleGraph
 from dualmrf.learning.samples.inputs import Sample
-from dualmrf.learning.workers import one_blas_thread
+from dualmrf.runtime.blas import one_blas_thread
 
 HORSE_CRF = functools.partial(dm.CRF, l2=3420, rho=0.5)
 

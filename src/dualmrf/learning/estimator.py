@@ -19,13 +19,14 @@ from dualmrf.learning.prediction import Predictor
 from dualmrf.learning.samples.sample_list import SampleList
 from dualmrf.learning.schema import check_weights
 from dualmrf.learning.solvers.training import TrainingProgress
-from dualmrf.learning.workers import Threads, unless_interrupted
+from dualmrf.learning.workers import unless_interrupted
 from dualmrf.map.exact import best_labellings
 from dualmrf.model.model import Model
 from dualmrf.probabilities.api import marginals
 from dualmrf.runtime.arrays import Array, Floats
 from dualmrf.runtime.files import FormatError, PathLike
 from dualmrf.runtime.run import Status
+from dualmrf.runtime.workers import Threads
 
 
 class CRF(BaseEstimator):  # type: ignore[misc]

@@ -23,13 +23,13 @@ from dualmrf.learning.solvers.choice import choose_solver
 from dualmrf.learning.solvers.preconditioner import centred
 from dualmrf.learning.solvers.training import Solver, SolverOptions, Training, TrainingProgress
 from dualmrf.learning.traits import Trait
-from dualmrf.learning.workers import Cluster, Threads
 from dualmrf.runtime.archives import as_json
 from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.blas import one_blas_thread
 from dualmrf.runtime.display import live_progress
 from dualmrf.runtime.files import PathLike, check_destination
 from dualmrf.runtime.run import Limits, Run, Status
+from dualmrf.runtime.workers import Cluster, Threads
 
 _CHECKPOINT_SECONDS = 10.0
 _GRACE_SECONDS = 0.5  # past the time limit, in which a pass over the data may still finish
@@ -114,7 +114,8 @@ class Fit:
         return best
 
     def _solver_for(self, loss_traits: set[Trait]) -> Solver:
-        return choose_solver(self._crf.solver, loss_traits | self._penalty.traits | self.workers.traits)
+        places = set() if isinstance(self.workers, Cluster) else {Trait.ONE_PROCESS}
+        return choose_solver(self._crf.solver, loss_traits | self._penalty.traits | places)
 
     def _load(self, data: Data) -> Loss:
         crf = self._crf

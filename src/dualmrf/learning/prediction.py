@@ -15,11 +15,11 @@ from dualmrf.learning.samples.inputs import Sample, as_sample
 from dualmrf.learning.samples.labels import UNKNOWN, as_labels, encode
 from dualmrf.learning.samples.shard import blaming
 from dualmrf.learning.schema import Schema, check_weights
-from dualmrf.learning.workers import Threads, resolved
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Array, Floats, Ints
 from dualmrf.runtime.blas import one_blas_thread
 from dualmrf.runtime.run import check_memory, check_time
+from dualmrf.runtime.workers import Threads, resolved
 
 DECODINGS = "auto", "marginals", "map"
 _SETTLED = 1e-5  # a change in probability

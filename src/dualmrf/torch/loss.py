@@ -12,11 +12,11 @@ from dualmrf.learning.footprint import inference_bytes
 from dualmrf.learning.oracles.sum_product import converged_marginals, expected_score
 from dualmrf.learning.samples.graph import SampleGraph, forbid
 from dualmrf.learning.samples.inputs import Sample
-from dualmrf.learning.workers import Threads
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.blas import one_blas_thread
 from dualmrf.runtime.run import check_memory, check_number
 from dualmrf.runtime.threads import available_cores
+from dualmrf.runtime.workers import Threads
 
 _SETTLED = 1e-7  # a change in probability
 

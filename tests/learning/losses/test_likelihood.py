@@ -9,7 +9,7 @@ from dualmrf.learning.losses.likelihood import likelihood
 from dualmrf.learning.objective import Objective
 from dualmrf.learning.penalties import Ridge
 from dualmrf.learning.samples.training_set import load_training_set
-from dualmrf.learning.workers import Threads
+from dualmrf.runtime.workers import Threads
 
 
 def objective_of(X, y, rho=None, hidden=1, weights=None):

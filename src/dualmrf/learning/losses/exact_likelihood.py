@@ -18,11 +18,12 @@ from dualmrf.learning.losses.loss import Loss, Sums
 from dualmrf.learning.samples.shard import Observed
 from dualmrf.learning.schema import Schema
 from dualmrf.learning.traits import Trait
-from dualmrf.learning.workers import MOST_SHARDS, Threads
+from dualmrf.learning.workers import MOST_SHARDS
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.run import Limits, check_memory, check_time
+from dualmrf.runtime.workers import Threads
 
 _MOST_WORK = 1e8  # clique entries, which take about half a second at each of a fit's steps
 _SLOTS_PER_TREE = 200_000  # rows times the sum of the tables' orders

@@ -14,8 +14,8 @@ from dualmrf.engines.dense.cliques import Cliques
 from dualmrf.learning.samples.shard import Example, Observed
 from dualmrf.learning.schema import Schema
 from dualmrf.learning.traits import Trait
-from dualmrf.learning.workers import Threads
 from dualmrf.runtime.arrays import Floats, dot
+from dualmrf.runtime.workers import Threads
 
 
 class Sums(NamedTuple):

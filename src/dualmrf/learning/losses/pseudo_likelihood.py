@@ -15,12 +15,13 @@ from dualmrf.learning.losses.loss import Loss, Sums
 from dualmrf.learning.samples.shard import Observed
 from dualmrf.learning.schema import Schema
 from dualmrf.learning.traits import Trait
-from dualmrf.learning.workers import MOST_SHARDS, Threads
+from dualmrf.learning.workers import MOST_SHARDS
 from dualmrf.model.hypergraph import Hypergraph, scope_of, slots_of
 from dualmrf.runtime.arrays import Bools, Floats, Ints, distinct_rows, join, ranges
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.run import check_memory, check_time
+from dualmrf.runtime.workers import Threads
 
 # Limits on a term's completions: the labellings of the missing values that it sums over.
 _USUAL_COMPLETIONS = 64

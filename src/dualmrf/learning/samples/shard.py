@@ -14,10 +14,10 @@ from dualmrf.learning.samples.inputs import Sample, as_sample
 from dualmrf.learning.samples.labels import Targets, as_labels, encode, label_names
 from dualmrf.learning.samples.linear import sort_by_pairs
 from dualmrf.learning.schema import Schema
-from dualmrf.learning.workers import resolved
 from dualmrf.runtime.arrays import Array, Floats, Ints, join
 from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.run import check_time
+from dualmrf.runtime.workers import resolved
 
 _LONGEST_SORTED = 200  # attributes of a token
 _SAMPLES_PER_CHECK = 500

@@ -16,9 +16,10 @@ from dualmrf.learning.samples.labels import as_classes
 from dualmrf.learning.samples.linear import Pairs
 from dualmrf.learning.samples.shard import Example, Item, Observed, Shard, Summary, distinct, load, summarise
 from dualmrf.learning.schema import Schema
-from dualmrf.learning.workers import MOST_SHARDS, Cluster, Threads
+from dualmrf.learning.workers import MOST_SHARDS
 from dualmrf.runtime.arrays import Floats, Ints, join
 from dualmrf.runtime.run import check_memory
+from dualmrf.runtime.workers import Cluster, Threads
 
 _NODES_PER_SHARD = 3000
 _NODES_PER_SPARSE_SHARD = 50_000  # each returns a number for every weight

@@ -21,11 +21,11 @@ from dualmrf.learning.samples.graph import forbid
 from dualmrf.learning.samples.shard import Example
 from dualmrf.learning.solvers.training import Solver, SolverOptions, Training
 from dualmrf.learning.traits import Trait
-from dualmrf.learning.workers import Threads
 from dualmrf.optimize.frank_wolfe import Stepper
 from dualmrf.relaxation.repair import repair_tables
 from dualmrf.runtime.arrays import Floats, dot, starts_of
 from dualmrf.runtime.run import Status, check_time
+from dualmrf.runtime.workers import Threads
 
 _USUAL_PASSES = 2000
 _LONGEST_SILENCE = 50  # passes between reports
