@@ -22,7 +22,10 @@ class Classifier(ClassifierMixin, dm.CRF):
         return tags
 
 
-NOT_APPLICABLE = {"check_classifiers_classes": "it uses -1 as a class, which here means unknown"}
+NOT_APPLICABLE = {
+    "check_classifiers_classes": "it uses -1 as a class, which here means unknown",
+    "check_class_weight_classifiers": "it needs an intercept; test_crf_weighting compares with scikit-learn",
+}
 
 
 @pytest.mark.filterwarnings("ignore")  # the checks provoke them

@@ -4,11 +4,15 @@ It records calls of `grid` and `add_factor`. Reading makes them again, and so ch
 A file of version 1 lacks a grid's directions, the order of the factors and the energy limit.
 """
 
+import functools
+import importlib
 import math
+import pkgutil
 from typing import Any
 
 import numpy as np
 
+import dualmrf.factors as factors
 from dualmrf.factors.base import Cost
 from dualmrf.factors.checks import as_integers, as_numbers, check_costs
 from dualmrf.factors.factor import Factor
@@ -173,6 +177,7 @@ def _cost(call: dict[str, Any], name: str, arrays: dict[str, Array]) -> Any:
     """The inverse of `_describe`."""
     if call["kind"] == "table" and "parameters" not in call:
         return arrays.pop(f"{name}_cost")
+    _import_our_kinds()
     if call["kind"] not in Cost.saved_kinds:
         raise ValueError(f"it has factors of the kind {call['kind']!r}; import the class that defines them")
     kind: Any = Cost.saved_kinds[call["kind"]]
@@ -180,6 +185,13 @@ def _cost(call: dict[str, Any], name: str, arrays: dict[str, Array]) -> Any:
         return _rebuilt(kind, {key: arrays.pop(f"{name}_cost_{key}") for key in call["parameters"]})
     label = [call["label"]] if "label" in call else []  # version 1 has one array, and perhaps a label
     return kind(arrays.pop(f"{name}_cost")[()], *label)
+
+
+@functools.cache
+def _import_our_kinds() -> None:
+    """A kind of factor is known once its module is imported."""
+    for module in pkgutil.iter_modules(factors.__path__, f"{factors.__name__}."):
+        importlib.import_module(module.name)
 
 
 def _rebuilt(kind: type[Cost], numbers: dict[str, Array]) -> Cost:

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
 from dualmrf.factors.checks import as_numbers
 from dualmrf.learning.prediction import DECODINGS
 from dualmrf.learning.samples.inputs import Row, column_names
 from dualmrf.learning.solvers.choice import SOLVERS
 from dualmrf.optimize.frank_wolfe import STEPS
-from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.arrays import Floats, join
 from dualmrf.runtime.run import check_memory, check_number
 from dualmrf.runtime.threads import available_cores
 
@@ -36,6 +35,8 @@ def check_parameters(crf: Any) -> None:
         check_number("rho", crf.rho, 1e-6)
     if math.inf in (crf.rho, crf.max_iter):
         raise ValueError("rho and max_iter must be finite")
+    if crf.symmetric not in (False, True):
+        raise ValueError(f"symmetric must be True or False, not {crf.symmetric!r}")
     for name, choices in _CHOICES.items():
         if getattr(crf, name) not in choices:
             raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(crf, name)!r}")
@@ -64,7 +65,9 @@ def is_matrix(X: Any) -> bool:
 def checked_inputs(X: Any, outputs: int) -> list[Any]:
     """The items of X in a list. A matrix gives Rows, each of which is to have that many labels."""
     if not is_matrix(X):
-        return _listed(X, "X")
+        return listed(X, "X")
+    from sklearn.utils import check_array
+
     matrix, names = check_array(X, accept_sparse="csr", dtype=float, input_name="X"), column_names(X)
     check_memory(_BYTES_PER_OUTPUT_FEATURE * matrix.size * outputs, f"X with {outputs} labels per row")
     size = matrix.shape[1]
@@ -76,7 +79,8 @@ def checked_inputs(X: Any, outputs: int) -> list[Any]:
     return [Row(matrix.data[span], matrix.indices[span], size, names) for span in spans]
 
 
-def _listed(items: Any, name: str) -> list[Any]:
+def listed(items: Any, name: str) -> list[Any]:
+    """An item for each sample. `name` is the argument's."""
     if hasattr(items, "toarray"):
         items = items.toarray()
     elif hasattr(items, "__array__") and not hasattr(items, "compute"):
@@ -92,7 +96,7 @@ def checked_data(X: Any, y: Any, sample_weight: ArrayLike | None) -> Data:
     """Lists of the same length, from any containers that `fit` takes."""
     if y is None:
         raise ValueError("CRF requires y to be passed, but the target y is None")
-    labels = _listed(y, "y")
+    labels = listed(y, "y")
     inputs = checked_inputs(X, np.size(labels[0]) if labels and is_matrix(X) else 1)
     if len(labels) != len(inputs) or not inputs:
         raise ValueError(
@@ -100,9 +104,19 @@ def checked_data(X: Any, y: Any, sample_weight: ArrayLike | None) -> Data:
         )
     if sample_weight is None:
         return inputs, labels, np.ones(len(inputs))
-    weights = as_numbers(sample_weight, "sample_weight").astype(float)
-    if not (weights.shape == (len(inputs),) and weights.min() >= 0 and 0 < weights.max() < math.inf):
+    return inputs, labels, _checked_weights(sample_weight, len(inputs))
+
+
+def _checked_weights(sample_weight: Any, count: int) -> Floats:
+    """A number for each sample, or objects, if some samples have an array with one for each node."""
+    items = listed(sample_weight, "sample_weight") if not np.isscalar(sample_weight) else []
+    arrays = [as_numbers(each, "sample_weight").astype(float) for each in items]
+    numbers = join(arrays, float)
+    if not (len(arrays) == count and numbers.min(initial=0) >= 0 and 0 < numbers.max(initial=0) < math.inf):
         raise ValueError(
-            f"sample_weight must hold {len(inputs)} finite numbers, none negative and not all zero"
+            f"sample_weight must hold {count} finite numbers, or arrays with one for each node, "
+            "none negative and not all zero"
         )
-    return inputs, labels, weights
+    if not any(each.ndim for each in arrays):
+        return numbers
+    return np.fromiter((each if each.ndim else float(each) for each in arrays), object, count)

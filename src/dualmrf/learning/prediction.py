@@ -12,7 +12,7 @@ from dualmrf.learning.oracles.sum_product import converged_marginals
 from dualmrf.learning.samples.batch import SampleBatch, group_samples
 from dualmrf.learning.samples.graph import forbid
 from dualmrf.learning.samples.inputs import Sample, as_sample
-from dualmrf.learning.samples.labels import UNKNOWN, as_labels, encode
+from dualmrf.learning.samples.labels import UNKNOWN, as_labels, as_node_weights, encode
 from dualmrf.learning.samples.shard import blaming
 from dualmrf.learning.schema import Schema, check_weights
 from dualmrf.model.model import Model
@@ -24,18 +24,24 @@ from dualmrf.runtime.workers import Threads, resolved
 DECODINGS = "auto", "marginals", "map"
 _SETTLED = 1e-5  # a change in probability
 _NEARLY_SETTLED = 0.01  # a larger change may yet spread to nodes that have not moved
-_ALL_FORBIDDEN = "weights of -inf forbid every labelling of a sample"
+_ALL_FORBIDDEN = "weights of -inf, `allowed` or `known` forbid every labelling of a sample"
 
 
 class Predictor:
     """Checked samples, and the answers that flat weights of the schema give for them."""
 
-    def __init__(self, schema: Schema, inputs: Sequence[Any], threads: Threads) -> None:
+    def __init__(
+        self, schema: Schema, inputs: Sequence[Any], threads: Threads, known: Sequence[Any] | None = None
+    ) -> None:
+        """`known` has labels for each sample, as y does, or None. The answers are conditioned on them."""
+        if known is not None and len(known) != len(inputs):
+            raise ValueError(f"known must have an item for each of {len(inputs)} samples, not {len(known)}")
         self._schema, self._threads, self.samples = schema, threads, []
         for number, x in enumerate(inputs):
             with blaming(number):
-                self.samples.append(as_sample(resolved(x), schema.output_shape))
-                schema.check(self.samples[-1])
+                sample = as_sample(resolved(x), schema.output_shape)
+                schema.check(sample)
+                self.samples.append(_given(sample, None if known is None else known[number], schema.classes))
         self._groups = list(group_samples(self.samples, schema.states, schema.rho))
         # Samples that share a batch are small.
         self._large = [self.samples[group[0]] for group in self._groups if len(group) == 1]
@@ -52,10 +58,11 @@ class Predictor:
             raise ValueError(f"decoding must be one of {', '.join(DECODINGS)}, not {decoding!r}")
 
         def decode(batch: SampleBatch) -> Ints:
-            first = batch.samples[0]
-            is_path = first.is_chain or (first.kind == "grid" and len(first.shape) == 1)
-            if decoding == "map" or (decoding == "auto" and is_path):
-                return self._best_states(batch, weights) // self._schema.hidden_states
+            is_constrained = self._schema.allowed is not None
+            if decoding == "map" or (decoding == "auto" and (batch.samples[0].is_path or is_constrained)):
+                return self._best_labels(batch, lambda graph: _scores(graph, weights))
+            if is_constrained:
+                return self._best_labels(batch, lambda graph: self._accuracies(graph, weights))
             return np.asarray(self._marginals(batch, weights, is_for_labels=True).argmax(axis=1))
 
         return self._for_batches(decode, np.zeros(0, np.int64))
@@ -69,26 +76,32 @@ class Predictor:
         for number, (codes, y, weight) in enumerate(zip(found, labels, sample_weights, strict=True)):
             with blaming(number):
                 known, allowed = encode([as_labels(resolved(y), codes.shape)], self._schema.classes)
+                each_node = as_node_weights(weight, codes.shape) if np.ndim(weight) else None
             if allowed is None:
-                is_met = known == codes.ravel()
+                is_counted, is_met = np.ones(codes.size, bool), known == codes.ravel()
             else:
                 is_counted = (known != UNKNOWN) | ~allowed.all(axis=1)
-                is_met = allowed[np.arange(codes.size), codes.ravel()][is_counted]
-            right += weight * np.count_nonzero(is_met)
-            count += weight * len(is_met)
+                is_met = is_counted & allowed[np.arange(codes.size), codes.ravel()]
+            if each_node is None:
+                right += weight * np.count_nonzero(is_met)
+                count += weight * np.count_nonzero(is_counted)
+            else:
+                right += each_node[is_met].sum()
+                count += each_node[is_counted].sum()
         return float(right / count) if count else float("nan")
 
     def model(self, weights: Floats) -> Model:
         """The energy of the one sample. If the classes are strings, they name its labels."""
-        (sample,), classes, hidden = self.samples, self._schema.classes.tolist(), self._schema.hidden_states
+        (sample,) = self.samples
         if not sample.size:
             return Model(np.zeros(0, np.int64))
         batch = self._listed(sample)
         model = batch.model(-_scores(batch, weights))
         model.shape = sample.shape or (1,)
-        if isinstance(classes[0], str):
-            names = [f"{name}/{at}" for name in classes for at in range(hidden)] if hidden > 1 else classes
-            model.state_names = [names] * sample.size  # shared, as a picture has many nodes
+        if self._schema.classes.dtype.kind == "U":
+            model.state_names = [
+                self._schema.state_names
+            ] * sample.size  # shared, as a picture has many nodes
         return model
 
     def _listed(self, sample: Sample) -> SampleBatch:
@@ -130,15 +143,35 @@ class Predictor:
             raise ValueError(_ALL_FORBIDDEN)
         return of_classes(values)
 
-    def _best_states(self, batch: SampleBatch, weights: Floats) -> Ints:
+    def _accuracies(self, batch: SampleBatch, weights: Floats) -> Floats:
+        """Scores whose best labelling is the allowed one with the most right labels, in expectation."""
+        chances = np.repeat(self._marginals(batch, weights), self._schema.hidden_states, axis=1)
+        scores = np.zeros_like(batch.new_values())
+        batch.views(scores)[0][:] = chances
+        scores[_scores(batch, weights) == -np.inf] = -np.inf
+        return scores
+
+    def _best_labels(self, batch: SampleBatch, scores_of: Callable[[SampleBatch], Floats]) -> Ints:
         graphs = [batch] if batch.is_chain else map(self._listed, batch.samples)
         found = []
         for graph in graphs:
-            states = best_states(graph, _scores(graph, weights))
+            states = best_states(graph, scores_of(graph))
             if states is None:
                 raise ValueError(_ALL_FORBIDDEN)
             found.append(states)
-        return np.concatenate(found)
+        return np.concatenate(found) // self._schema.hidden_states
+
+
+def _given(sample: Sample, known: Any, classes: Array) -> Sample:
+    """The sample, with only the labels that `known` leaves to each node."""
+    if known is None or not sample.size:
+        return sample
+    labels = as_labels(resolved(known), sample.shape)
+    possible = encode([labels], classes).mask(len(classes))
+    if not (has_label := possible.any(axis=1)).all():
+        wrong = labels.tolist()[has_label.argmin()]
+        raise ValueError(f"known holds {wrong!r}, which is none of the classes; None marks an unknown label")
+    return sample._replace(possible=possible)
 
 
 def _leads_are_safe(before: Floats, after: Floats) -> bool:
@@ -149,22 +182,23 @@ def _leads_are_safe(before: Floats, after: Floats) -> bool:
 
 
 def _scores(batch: SampleBatch, weights: Floats) -> Floats:
-    """The batch's scores, with -inf for the states that a node lacks."""
+    """The batch's scores, with -inf for the states that a node lacks and the pairs that are forbidden."""
     scores = _forbidding_product(batch, weights)
     forbid(scores, batch.allowed())
+    batch.forbid_pairs(scores)
     return scores
 
 
 def _forbidding_product(batch: SampleBatch, weights: Floats) -> Floats:
     """The batch's scores, where a weight of -inf forbids only if its feature is present."""
     with np.errstate(invalid="ignore", over="ignore"):
-        scores = batch.scores(weights)
+        scores = batch.linear_scores(weights)
         if scores.max() < np.inf:
             return scores
         check_weights(weights)
         is_forbidding = weights == -np.inf
-        scores = batch.scores(np.where(is_forbidding, 0.0, weights))
-    present = batch.scores(is_forbidding.astype(float))
+        scores = batch.linear_scores(np.where(is_forbidding, 0.0, weights))
+    present = batch.linear_scores(is_forbidding.astype(float))
     if present.min() < 0 or not scores.max() < np.inf:
         raise ValueError(
             "a score is inf: a negative feature meets a weight of -inf, or weights are too large"

@@ -2,13 +2,15 @@
 
 import functools
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from dualmrf.learning.allowed import Allowed, allowed_transitions
 from dualmrf.learning.samples.attributes import Vocabulary
 from dualmrf.learning.samples.inputs import Sample
-from dualmrf.learning.samples.linear import ALL_PAIRS, Pairs
+from dualmrf.learning.samples.pairs import ALL_PAIRS, Pairs
 from dualmrf.runtime.arrays import Array, Floats
 from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.run import check_memory
@@ -32,10 +34,18 @@ class Schema:
     pairs: Pairs = field(default=ALL_PAIRS, repr=False)  # the nodes' weights, if some are left out
     is_flat: bool = False  # one output, and y had no axis for it
     feature_names: tuple[str, ...] | None = field(default=None, repr=False)  # from a data frame
+    allowed: Allowed | None = field(default=None, repr=False)  # of states, along chains and edges
+    is_symmetric: bool = False  # whether edges' weights count only through (W + Wᵀ) / 2
 
     @property
     def states(self) -> int:
         return len(self.classes) * self.hidden_states
+
+    @property
+    def state_names(self) -> list[Any]:
+        """The classes, or with hidden states "class/0", "class/1" and so on."""
+        classes, hidden = list(self.classes.tolist()), self.hidden_states
+        return [f"{name}/{at}" for name in classes for at in range(hidden)] if hidden > 1 else classes
 
     @property
     def output_shape(self) -> tuple[int, ...] | None:
@@ -65,6 +75,23 @@ class Schema:
 
     def pairs_of(self, block: int) -> Pairs:
         return ALL_PAIRS if block else self.pairs
+
+    def allowing(self, allowed: Any) -> "Schema":
+        """This schema with the estimator's `allowed`, which may be None."""
+        if allowed is None:
+            return replace(self, allowed=None)
+        if all(order != 2 for _, order in self.signature):
+            raise ValueError("`allowed` is for chains and edges, but the samples have neither")
+        start, transitions, end = allowed_transitions(allowed, self.classes, skips_unknown=True)
+        classes = np.arange(self.states) // self.hidden_states
+        return replace(self, allowed=Allowed(start[classes], transitions[classes][:, classes], end[classes]))
+
+    def symmetrized(self, block: int, tables: Floats) -> Floats:
+        """A block's weights, sums or marginals. If it must be symmetric, each table becomes (T + Tᵀ) / 2."""
+        if not self.is_symmetric or self.signature[block][1] != 2:
+            return tables
+        squares = tables.reshape(-1, self.states, self.states)
+        return ((squares + squares.mT) / 2).reshape(tables.shape)
 
     def blocks(self, weights: Floats) -> list[Floats]:
         """Views (features, states, ...). A block that leaves weights out is a read-only copy with zeros."""

@@ -3,7 +3,7 @@
 import json
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +33,19 @@ def as_json(value: Any) -> str:
 
 
 def write_archive(
-    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]
-) -> None:
-    """Write a header and named arrays, marked with a kind and a version. A failure leaves the old file."""
+    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array],
+    deflated: Container[str] = (),
+) -> None:  # fmt: skip
+    """Write a header and named arrays, marked with a kind and a version. A failure leaves the old file.
+
+    The arrays that `deflated` names are compressed, and must be far below the limit on what unpacking adds.
+    """
     text = as_json({"format": kind, "version": version, **header})
     packing = zipfile.ZIP_DEFLATED if len(text) < _MOST_BYTES else zipfile.ZIP_STORED
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(_HEADER, text, packing)
         for name, array in arrays.items():
+            archive.compression = zipfile.ZIP_DEFLATED if name in deflated else zipfile.ZIP_STORED
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 

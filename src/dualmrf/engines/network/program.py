@@ -16,10 +16,10 @@ import numpy as np
 from numba import types
 
 from dualmrf.runtime.arrays import Floats, Ints, join, starts_of
+from dualmrf.runtime.counters import COUNTER_SPACING, claim, wait_for
 from dualmrf.runtime.jit import address_of, call, kernel
 from dualmrf.runtime.rounding import round_down, round_to_nearest
 from dualmrf.runtime.run import check_time
-from dualmrf.runtime.counters import COUNTER_SPACING, claim, wait_for
 from dualmrf.runtime.threads import together
 
 _JOB_WORK = 20_000  # in processor cycles, roughly; a job's messages then stay in the cache

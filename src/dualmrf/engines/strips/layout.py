@@ -13,8 +13,8 @@ import numpy as np
 
 from dualmrf.model.lattice import Lattice
 from dualmrf.runtime.arrays import Ints
-from dualmrf.runtime.jit import inline
 from dualmrf.runtime.counters import COUNTER_SPACING, claim, publish, wait_for
+from dualmrf.runtime.jit import inline
 
 LANES = 16
 _SYNC_STEPS = 16  # between two looks at the strip ahead

@@ -24,7 +24,7 @@ from dualmrf.learning.workers import unless_interrupted
 from dualmrf.map.api import minimize
 from dualmrf.relaxation.polytope import LocalPolytope, fill_halves
 from dualmrf.runtime.arrays import Floats, Ints, join
-from dualmrf.runtime.run import Limits, Status, check_time
+from dualmrf.runtime.run import Limits, check_time
 
 LinearOracle = Callable[[Floats], Floats]  # from costs to a point of the local polytope, laid out alike
 
@@ -39,7 +39,7 @@ def best_states(graph: SampleGraph, scores: Floats) -> Ints | None:
         return states if states.min() >= 0 else None
     ours = contextvars.copy_context()  # a callback is otherwise part of no run
     found = minimize(graph.model(-scores), threads=1, callback=lambda _: ours.run(check_time))
-    return None if unless_interrupted(found).status == Status.INFEASIBLE else found.labels
+    return found.labels if unless_interrupted(found).energy < math.inf else None
 
 
 def linear_oracle(graph: SampleGraph) -> LinearOracle:

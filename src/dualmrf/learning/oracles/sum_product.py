@@ -21,6 +21,8 @@ def quick_engine(graph: SampleGraph) -> Engine:
     """The quickest engine for the graph. It may raise OverflowError for scores of some hundreds."""
     if graph.is_chain:
         return Chains(graph.starts, graph.states, graph.weights)
+    if graph.forbids_pairs:
+        return GeneralEngine(graph.cliques())
     first = graph.samples[0]
     if len(graph.samples) == 1 and is_binary_grid(first, graph.states, graph.rho):
         grid = BinaryGrid(first.shape, grid_rho(first, graph.rho), float(graph.weights[0]))

@@ -1,22 +1,41 @@
-"""Tokens as CRFsuite takes them: lists of strings, or dicts."""
+"""Tokens as CRFsuite takes them: lists of strings, or dicts. Importing this does not import Numba."""
 
-import contextlib
+import functools
 import itertools
 import numbers
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Ints, join, starts_of
-from dualmrf.runtime.jit import inline, kernel
-from dualmrf.runtime.simd import prefetch
+from dualmrf.runtime.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from dualmrf.learning.samples.hash_table import HashTable
+
+_NUMBERS = {bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64}
+
+
+class Attributes(NamedTuple):
+    """Those of several tokens, end to end."""
+
+    names: list[Any]  # strings or bytes
+    starts: Ints  # per token, and one more
+    values: Floats
+
+
+class SparseRows(NamedTuple):
+    """The arrays of a CSR matrix, without SciPy."""
+
+    data: Floats
+    indices: Ints
+    indptr: Ints
 
 
 def attribute_names(tokens: Sequence[Any]) -> dict[str, None]:
     """In the order of their first use."""
-    names = dict.fromkeys(_flattened(tokens)[0])
+    names = dict.fromkeys(flattened(tokens).names)
     if set(map(type, names)) <= {str}:
         return names
     return dict.fromkeys(map(_as_name, names))
@@ -28,18 +47,10 @@ def attribute_checksum(tokens: Sequence[Any]) -> int:
 
 
 class Vocabulary:
-    """Attributes' columns, found by Python's 64-bit hash. A dict takes three times as long, in cache misses.
-
-    The chance that an unknown attribute is taken for one of a million known ones is 5e-14.
-    """
+    """Attributes' names, and two ways from those to their columns. Each is built when it is first used."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        # Bytes find their column too: those in ASCII hash as their string does, and others get an entry.
-        encoded = _encoded_beyond_ascii(names)
-        codes = np.fromiter(map(hash, itertools.chain(encoded, names)), np.int64)
-        self._table = np.full((2 << len(codes).bit_length(), 2), -1)  # hash and column; no hash is -1
-        _insert(self._table, codes, join([np.array(list(encoded.values())), np.arange(len(names))]))
 
     def __reduce__(self) -> tuple[type, tuple[list[str]]]:
         return Vocabulary, (self.names,)  # hashes differ between processes
@@ -47,69 +58,78 @@ class Vocabulary:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and self.names == other.names
 
-    def columns(self, names: Iterable[str], count: int) -> Ints:
-        """-1 for an unknown name."""
-        found = np.empty(count, np.int32)
-        _look_up(self._table, np.fromiter(map(hash, names), np.int64, count), found)
-        return found
+    def rows(self, attributes: Attributes) -> SparseRows:
+        """A row for each token, without the attributes that have no column. It uses `attributes` up."""
+        return self._table.rows(attributes)
 
+    def plain_columns(self, names: list[Any]) -> Ints:
+        """Each name's column, or -1, with no kernel. It takes three times as long, in cache misses."""
+        texts = (_as_name(name) if isinstance(name, bytes) else name for name in names)
+        return np.fromiter(map(self._columns.get, texts, itertools.repeat(-1)), np.int64, len(names))
 
-def _encoded_beyond_ascii(names: list[str]) -> dict[bytes, int]:
-    columns = {}
-    for column, name in enumerate(names):
-        if not name.isascii():
-            with contextlib.suppress(UnicodeEncodeError):  # a lone surrogate, which no bytes decode to
-                columns[name.encode(errors="surrogateescape")] = column
-    return columns
+    @functools.cached_property
+    def _columns(self) -> dict[str, int]:
+        return dict(zip(self.names, itertools.count()))
 
+    @functools.cached_property
+    def _table(self) -> "HashTable":
+        from dualmrf.learning.samples.hash_table import HashTable
 
-@inline
-def _slot(table: Ints, code: int) -> int:
-    slot = code & (len(table) - 1)
-    while table[slot, 0] != code and table[slot, 0] != -1:
-        slot = (slot + 1) & (len(table) - 1)
-    return slot
-
-
-@kernel
-def _insert(table: Ints, codes: Ints, columns: Ints) -> None:
-    for at in range(len(codes)):
-        slot = _slot(table, codes[at])
-        table[slot, 0], table[slot, 1] = codes[at], columns[at]
-
-
-@kernel
-def _look_up(table: Ints, codes: Ints, found: Ints) -> None:
-    for at in range(len(codes)):
-        prefetch(table, 2 * (codes[min(at + 16, len(codes) - 1)] & (len(table) - 1)))
-        found[at] = table[_slot(table, codes[at]), 1]
+        self.__dict__.pop("_columns", None)  # to free its memory
+        return HashTable(self.names)
 
 
 def attribute_matrix(tokens: Sequence[Any], vocabulary: Vocabulary) -> Any:
     """A CSR matrix, without the attributes that have no column."""
     from scipy.sparse import csr_array
 
-    names, counts, values = _flattened(tokens)
-    starts = starts_of(np.array(counts, np.int64))
-    found = vocabulary.columns(names, starts[-1])
-    data = np.ones(len(found)) if values is None else np.array(values, float)
-    is_known = found >= 0
-    if not np.isfinite(data).all():
+    return csr_array(vocabulary.rows(flattened(tokens)), shape=(len(tokens), len(vocabulary.names)))
+
+
+def flattened(tokens: Sequence[Any], skips_false: bool = False) -> Attributes:
+    """The tokens' attributes. A value of False adds nothing to a score, so it may be left out of those."""
+    kinds = set(map(type, tokens))
+    if kinds <= {list, tuple}:
+        names = functools.reduce(list.__iadd__, tokens, [])
+        return Attributes(names, _starts(tokens), np.ones(len(names)))
+    attributes = _of_flat_dicts(tokens, skips_false) if kinds == {dict} else None
+    if attributes is None:
+        named = [list(_named_values(token, "")) for token in tokens]
+        values = np.array([value for token in named for _, value in token])
+        attributes = Attributes([name for token in named for name, _ in token], _starts(named), values)
+    if not np.isfinite(attributes.values).all():
         raise ValueError("an attribute's value is NaN or inf")
-    firsts = np.append(0, np.cumsum(is_known))[starts].astype(np.int32)
-    return csr_array((data[is_known], found[is_known], firsts), shape=(len(tokens), len(vocabulary.names)))
+    return attributes
 
 
-def _flattened(tokens: Sequence[Any]) -> tuple[Iterable[str], list[int], list[float] | None]:
-    """All names, each token's count of them, and their values unless those are all 1."""
-    if set(map(type, tokens)) <= {list, tuple}:
-        return itertools.chain.from_iterable(tokens), list(map(len, tokens)), None
-    named = [list(_named_values(token, "")) for token in tokens]
-    return (
-        [name for token in named for name, _ in token],
-        list(map(len, named)),
-        [value for token in named for _, value in token],
-    )
+def _starts(tokens: Sequence[Any]) -> Ints:
+    return np.fromiter(itertools.accumulate(map(len, tokens), initial=0), np.int32, len(tokens) + 1)
+
+
+def _of_flat_dicts(tokens: Sequence[dict[Any, Any]], skips_false: bool) -> Attributes | None:
+    """The usual case of `_named_values` in one loop: strings as keys, and strings or numbers as values.
+
+    Returns None for anything else.
+    """
+    if not set(map(type, set().union(*tokens))) <= {str}:
+        return None
+    skipped = False if skips_false else object()
+    names: list[str] = []
+    starts, places, others = [0], [], []
+    for token in tokens:
+        for key, value in token.items():
+            if type(value) is str:
+                names.append(f"{key}:{value}")
+            elif value is not skipped:
+                places.append(len(names))
+                others.append(value)
+                names.append(key)
+        starts.append(len(names))
+    if not set(map(type, others)) <= _NUMBERS:
+        return None
+    values = np.ones(len(names))
+    values[places] = others
+    return Attributes(names, np.array(starts, np.int32), values)
 
 
 def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:

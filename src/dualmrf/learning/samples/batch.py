@@ -21,7 +21,9 @@ class SampleBatch(SampleGraph):
     def __init__(
         self, samples: Sequence[Sample], schema: Schema, weights: Floats, is_listed: bool = False
     ) -> None:
-        super().__init__(samples, schema.states, schema.rho, weights, is_listed, schema.hidden_states)
+        super().__init__(
+            samples, schema.states, schema.rho, weights, is_listed, schema.hidden_states, schema.allowed
+        )
         self.schema = schema
         if schema.attributes is not None:
             tokens = [token for sample in samples for token in sample.features[0]]
@@ -33,16 +35,30 @@ class SampleBatch(SampleGraph):
             self.features.append(np.ones((self.shapes[1][0], 1)))
 
     def scores(self, weights: Floats) -> Floats:
-        """A new vector with the scores that the flat weights give."""
+        """A new vector with the scores that the flat weights give, and -inf for forbidden pairs."""
+        values = self.linear_scores(weights)
+        self.forbid_pairs(values)
+        return values
+
+    def linear_scores(self, weights: Floats) -> Floats:
+        """The same with nothing forbidden: the map whose transpose is `add_sums`."""
         values, schema = self.new_values(), self.schema
         for block, view in enumerate(self.views(values)):
-            find_scores(self.features[block], weights[schema.spans[block]], schema.pairs_of(block), view)
+            own = schema.symmetrized(block, weights[schema.spans[block]])
+            find_scores(self.features[block], own, schema.pairs_of(block), view)
         return values
 
     def add_sums(self, marginals: Floats, sums: Floats) -> None:
         """Add Φ(marginals) to `sums`, which is laid out like the weights."""
+        schema = self.schema
         for block, view in reversed(list(enumerate(self.views(marginals)))):  # the last is still in the cache
-            add_sums(self.features[block], view, self.schema.pairs_of(block), sums[self.schema.spans[block]])
+            own = sums[schema.spans[block]]
+            if schema.is_symmetric and block:
+                directed = np.zeros(len(own))
+                add_sums(self.features[block], view, schema.pairs_of(block), directed)
+                own += schema.symmetrized(block, directed)
+            else:
+                add_sums(self.features[block], view, schema.pairs_of(block), own)
 
 
 def _stacked(matrices: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from dualmrf.engines.dense.binary_grid import suits_binary_grid
 from dualmrf.engines.dense.cliques import Cliques, dense_model
 from dualmrf.engines.dense.engine import PADDING
+from dualmrf.learning.allowed import Allowed
 from dualmrf.learning.samples.inputs import Sample
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
@@ -25,18 +26,21 @@ class SampleGraph:
 
     def __init__(
         self, samples: Sequence[Sample], states: int, rho: float | None, weights: Floats,
-        is_listed: bool = False, hidden_states: int = 1,
+        is_listed: bool = False, hidden_states: int = 1, transitions: Allowed | None = None,
     ) -> None:  # fmt: skip
-        """`weights` has one entry per sample. Chains share one table of transitions, unless `is_listed`."""
+        """`weights` has one entry per sample. Chains share one table of transitions, unless `is_listed`.
+
+        `transitions` holds the pairs of states that edges allow, and the states that start and end a path.
+        """
         self.samples, self.states, self.rho, self.weights = samples, states, rho, weights
-        self._hidden_states = hidden_states
+        self._hidden_states, self.transitions = hidden_states, transitions
         self.starts = starts_of([sample.size for sample in samples])
         self.size = int(self.starts[-1])
         self.is_chain = samples[0].is_chain and rho in (None, 1) and not is_listed
         blocks = [(self.size, 1), *self._clique_shapes()]
         self.shapes = [(count, states**order) for count, order in blocks]
         self.entries = sum(map(math.prod, self.shapes))
-        orders = [order for _, order in blocks]
+        self._orders = orders = [order for _, order in blocks]
         self._blocks_by_order = [
             [block for block, own in enumerate(orders) if own == order] for order in dict.fromkeys(orders)
         ]
@@ -90,14 +94,37 @@ class SampleGraph:
         return values
 
     def allowed(self, labels: Bools | None = None) -> Bools | None:
-        """(nodes, states): those that a node has and `labels`, (nodes, classes), allows. None means all."""
-        if any(sample.num_labels is not None for sample in self.samples):
-            sizes = join(
-                [np.full(s.size, self.states) if s.num_labels is None else s.num_labels for s in self.samples]
-            )
-            has_label = np.arange(self.states // self._hidden_states) < sizes[:, None]
-            labels = has_label if labels is None else has_label & labels
-        return None if labels is None else np.repeat(labels, self._hidden_states, axis=1)
+        """(nodes, states): those that a node can have and `labels`, (nodes, classes), allows. None is all."""
+        if any(sample.num_labels is not None or sample.possible is not None for sample in self.samples):
+            possible = np.concatenate([self._possible_labels(sample) for sample in self.samples])
+            labels = possible if labels is None else possible & labels
+        states = None if labels is None else np.repeat(labels, self._hidden_states, axis=1)
+        if self.transitions is None or (self.transitions.start.all() and self.transitions.end.all()):
+            return states
+        states = np.ones((self.size, self.states), bool) if states is None else states
+        paths = np.flatnonzero([sample.is_path and sample.size > 0 for sample in self.samples])
+        states[self.starts[paths]] &= self.transitions.start
+        states[self.starts[paths + 1] - 1] &= self.transitions.end
+        return states
+
+    @property
+    def forbids_pairs(self) -> bool:
+        return self.transitions is not None and not self.transitions.transitions.all()
+
+    def forbid_pairs(self, scores: Floats) -> None:
+        """Set the edges' scores to -inf for the pairs of states that are not allowed."""
+        if self.transitions is None:
+            return
+        forbidden = ~self.transitions.transitions.ravel()
+        for view, order in zip(self.views(scores), self._orders, strict=True):
+            if order == 2:
+                np.copyto(view, -np.inf, where=forbidden)
+
+    def _possible_labels(self, sample: Sample) -> Bools:
+        classes = self.states // self._hidden_states
+        sizes = np.full(sample.size, classes) if sample.num_labels is None else sample.num_labels
+        has_label = np.arange(classes) < sizes[:, None]
+        return has_label if sample.possible is None else has_label & sample.possible
 
     def _clique_shapes(self) -> list[tuple[int, ...]]:
         """(count, order) of each kind."""
@@ -125,7 +152,9 @@ class SampleGraph:
         ]
         rho = join([part.rho for part in parts], float)
         shares = [part.shares for part in parts if part.shares is not None]
-        return Weighting(rho, join(shares, float) if len(shares) == len(parts) else None)
+        # Making marginals consistent can give a forbidden pair some weight, and then they prove no bound.
+        gives_bounds = len(shares) == len(parts) and (self.is_chain or not self.forbids_pairs)
+        return Weighting(rho, join(shares, float) if gives_bounds else None)
 
 
 def forbid(scores: Floats, allowed: Bools | None) -> None:

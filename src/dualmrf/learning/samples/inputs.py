@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.checks import as_integers, as_numbers
-from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.run import check_memory
 
 _LARGEST_SQUARES = 1e100  # their sum is the quickest check, but float32 can overflow in it
@@ -69,6 +69,7 @@ class Sample(NamedTuple):
     listed: list[Ints] | None = None  # the cliques, where the shape does not tell
     num_labels: Ints | None = None
     feature_names: tuple[str, ...] | None = None  # of the nodes' features, if those came in a data frame
+    possible: Bools | None = None  # (nodes, classes), if some nodes' labels are given beforehand
 
     @property
     def size(self) -> int:
@@ -77,6 +78,11 @@ class Sample(NamedTuple):
     @property
     def is_chain(self) -> bool:
         return self.kind in ("chain", "attributes")
+
+    @property
+    def is_path(self) -> bool:
+        """Whether its nodes form one line, with a start and an end."""
+        return self.is_chain or (self.kind == "grid" and len(self.shape) == 1)
 
     @property
     def signature(self) -> tuple[tuple[int, int], ...]:

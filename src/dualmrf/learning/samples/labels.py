@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Array, Bools, Ints, join
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, join
 
 UNKNOWN = -1
 _PADDING = -100  # PyTorch's mark for a label that does not count
@@ -42,6 +42,13 @@ def as_labels(y: Any, shape: tuple[int, ...]) -> Array:
             raise ValueError("labels must be whole numbers or strings, not continuous values")
         labels = np.nan_to_num(labels, nan=UNKNOWN).astype(np.int64)
     return labels.ravel()
+
+
+def as_node_weights(weights: Floats, shape: tuple[int, ...]) -> Floats:
+    """An item of `sample_weight` that has a weight for each node, made flat."""
+    if weights.shape != shape:
+        raise ValueError(f"its sample_weight has shape {weights.shape}, but its labels have {shape}")
+    return weights.ravel()
 
 
 def label_names(labels: Iterable[Array]) -> set[Any]:

@@ -1,9 +1,10 @@
 """Features as a linear map: from weights to scores, and from marginals back to sums. All in float64."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from dualmrf.learning.samples.pairs import Pairs
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import entry, load, multiply_add, prefetch, splat, store, total
@@ -11,16 +12,6 @@ from dualmrf.runtime.simd import entry, load, multiply_add, prefetch, splat, sto
 _WIDTH = 4
 _ROWS = 32  # that stay in the nearest cache while their columns are summed
 _BLAS_ROWS = 4096  # converted to float64 at a time
-
-
-class Pairs(NamedTuple):
-    """Feature f has weights starts[f]:starts[f + 1], for those states. Empty if it has all."""
-
-    starts: Ints
-    states: Ints
-
-
-ALL_PAIRS = Pairs(np.zeros(0, np.int64), np.zeros(0, np.int32))
 
 
 def find_scores(features: Any, weights: Floats, pairs: Pairs, scores: Floats) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 
 from dualmrf.learning.samples.attributes import attribute_checksum, attribute_names
 from dualmrf.learning.samples.batch import SampleBatch, group_samples
+from dualmrf.learning.samples.feasibility import check_labels_are_allowed
 from dualmrf.learning.samples.inputs import Sample, as_sample
-from dualmrf.learning.samples.labels import Targets, as_labels, encode, label_names
+from dualmrf.learning.samples.labels import Targets, as_labels, as_node_weights, encode, label_names
 from dualmrf.learning.samples.linear import sort_by_pairs
 from dualmrf.learning.schema import Schema
 from dualmrf.runtime.arrays import Array, Floats, Ints, join
@@ -22,7 +23,7 @@ from dualmrf.runtime.workers import resolved
 _LONGEST_SORTED = 200  # attributes of a token
 _SAMPLES_PER_CHECK = 500
 
-Item = tuple[int, Any, Any, float]  # a sample as the user gave it: its number, x, y and weight
+Item = tuple[int, Any, Any, Any]  # a sample as the user gave it: its number, x, y and weight or weights
 
 
 class Example(NamedTuple):
@@ -30,6 +31,7 @@ class Example(NamedTuple):
     sample: Sample
     labels: Array
     weight: float
+    node_weights: Floats | None = None  # until `node_weights.weighted` has put them into `weight`
 
 
 class Observed(NamedTuple):
@@ -67,7 +69,9 @@ def load(items: list[Item]) -> list[Example]:
             if id(x) not in converted:
                 converted[id(x)] = as_sample(features, _output_shape(labels))
             sample = converted[id(x)]
-            examples.append(Example(number, sample, as_labels(labels, sample.shape), weight))
+            each_node = as_node_weights(weight, sample.shape) if np.ndim(weight) else None
+            whole = weight if each_node is None else 1.0
+            examples.append(Example(number, sample, as_labels(labels, sample.shape), whole, each_node))
     return examples
 
 
@@ -167,6 +171,8 @@ class Shard:
 
     def _targets(self, batch: SampleBatch, members: list[Example]) -> Targets:
         targets = encode([each.labels for each in members], self.schema.classes)
+        if self.schema.allowed is not None:
+            check_labels_are_allowed(batch, targets, [each.number for each in members])
         if targets.allowed is None and all(each.sample.num_labels is None for each in members):
             return targets
         possible = batch.allowed(targets.mask(len(self.schema.classes)))
@@ -180,8 +186,7 @@ def _checksum(example: Example, classes: Array) -> int:
     check_time()
     sample, labels = example.sample, encode([example.labels], classes).mask(len(classes))
     arrays = [np.array([*sample.shape, example.weight]), labels, *(sample.listed or [])]
-    if sample.num_labels is not None:
-        arrays.append(sample.num_labels)
+    arrays += [each for each in (sample.num_labels, sample.possible) if each is not None]
     checksum = 0
     for matrix in sample.features:
         if sample.kind == "attributes":

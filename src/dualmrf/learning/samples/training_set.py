@@ -13,11 +13,12 @@ import numpy as np
 from dualmrf.learning.footprint import require_training_memory, solver_bytes
 from dualmrf.learning.samples.attributes import Vocabulary
 from dualmrf.learning.samples.labels import as_classes
-from dualmrf.learning.samples.linear import Pairs
+from dualmrf.learning.samples.node_weights import balanced, class_counts, given_class_weights, weighted
+from dualmrf.learning.samples.pairs import Pairs
 from dualmrf.learning.samples.shard import Example, Item, Observed, Shard, Summary, distinct, load, summarise
 from dualmrf.learning.schema import Schema
 from dualmrf.learning.workers import MOST_SHARDS
-from dualmrf.runtime.arrays import Floats, Ints, join
+from dualmrf.runtime.arrays import Array, Floats, Ints, join
 from dualmrf.runtime.run import check_memory
 from dualmrf.runtime.workers import Cluster, Threads
 
@@ -35,14 +36,19 @@ class TrainingSet(NamedTuple):
 
 def load_training_set(
     workers: Threads, inputs: Sequence[Any], labels: Sequence[Any], weights: Floats,
-    rho: float | None, hidden_states: int, keeps_unseen: bool = False, is_dual: bool = False,
+    rho: float | None, hidden_states: int, keeps_unseen: bool = False, is_dual: bool = False, *,
+    allowed: Any = None, is_symmetric: bool = False, class_weight: Any = None,
 ) -> TrainingSet:  # fmt: skip
     """Check the samples, and deal them into shards. Raises TooLargeError if training would not fit.
 
     `keeps_unseen` is `all_possible_states`, and `is_dual` asks for the memory that Frank-Wolfe needs.
+    `allowed` and `class_weight` are the estimator's, and an item of `weights` may have one for each node.
     """
     loaded = workers.load(load, _deal(_items(inputs, labels, weights), workers))
     schema = _schema(workers.fetch(summarise, loaded), rho, hidden_states)
+    schema = dataclasses.replace(schema, is_symmetric=is_symmetric).allowing(allowed)
+    if class_weight is not None or weights.dtype == object:
+        loaded = _weighted(workers, loaded, schema.classes, class_weight)
     if isinstance(workers, Cluster):
         examples = []
         workers.fetch(_require_room, loaded, schema, 1, is_dual)
@@ -57,7 +63,10 @@ def load_training_set(
         shards = workers.keep(Shard.with_schema, shards, schema)
     check_memory(solver_bytes(schema, len(shards)), f"fitting {schema.size:,} weights")
     counted = [each for each in examples if each.weight > 0 and each.sample.size]
-    return TrainingSet(workers, shards, schema, workers.fetch(Shard.observed, shards), counted)
+    observed = workers.fetch(Shard.observed, shards)
+    if not any(each.nodes for each in observed):
+        raise ValueError("every known label has a weight of zero")
+    return TrainingSet(workers, shards, schema, observed, counted)
 
 
 def first_schema(
@@ -74,9 +83,18 @@ def first_schema(
 
 
 def fingerprint_of(data: TrainingSet) -> str:
-    """A hash of the features, labels and sample weights, however they were dealt into shards."""
+    """A hash of the features, labels, sample weights and constraints, however they were dealt into shards."""
     checksums = sorted(itertools.chain(*data.workers.fetch(Shard.checksums, data.shards)))
-    return hashlib.sha256(np.array(checksums, "<i8").tobytes()).hexdigest()
+    constraints = join(list(data.schema.allowed or ()), bool).tobytes() + b"s" * data.schema.is_symmetric
+    return hashlib.sha256(np.array(checksums, "<i8").tobytes() + constraints).hexdigest()
+
+
+def _weighted(workers: Threads, loaded: list[Any], classes: Array, class_weight: Any) -> list[Any]:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        class_weights = balanced(np.sum(workers.fetch(class_counts, loaded, classes), axis=0))
+    else:
+        class_weights = given_class_weights(class_weight, classes)
+    return workers.keep(weighted, loaded, classes, class_weights)
 
 
 def _items(inputs: Sequence[Any], labels: Sequence[Any], weights: Floats) -> list[Item]:
