@@ -121,8 +121,9 @@ class Fit:
         crf = self._crf
         is_dual = Trait.DUAL_TERMS in self._solver_for(likelihood.TRAITS).needs
         samples = load_training_set(
-            self.workers, *data, crf.rho, crf.hidden_states, crf.all_possible_states, is_dual
-        )
+            self.workers, *data, crf.rho, crf.hidden_states, crf.all_possible_states, is_dual,
+            allowed=crf.allowed, is_symmetric=bool(crf.symmetric), class_weight=crf.class_weight,
+        )  # fmt: skip
         if self._checkpoint:
             self._fingerprint = fingerprint_of(samples)
         if self._validation:

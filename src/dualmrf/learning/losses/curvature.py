@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from dualmrf.learning.samples.batch import SampleBatch
-from dualmrf.learning.samples.linear import Pairs, add_sums
+from dualmrf.learning.samples.linear import add_sums
+from dualmrf.learning.samples.pairs import Pairs
 from dualmrf.learning.schema import Schema
 from dualmrf.runtime.arrays import Floats
 
@@ -41,6 +42,7 @@ def add_curvatures(batch: SampleBatch, marginals: Floats, share: float, curvatur
     for block, (features, weighted, curvature) in enumerate(
         zip(batch.features, batch.views(marginals), curvatures, strict=True)
     ):
+        weighted = batch.schema.symmetrized(block, weighted)
         if batch.is_chain and block:
             means = weighted if curvature.ndim == 2 else weighted.reshape(curvature.shape)
             curvature += means  # a count varies about as much as its mean

@@ -79,7 +79,7 @@ class _ShardLikelihood:
             if bounds.entropy is not None:
                 entropy += bounds.entropy
             elif not is_exact:  # chains among other graphs
-                entropy += bounds.upper - dot(inference.batch.scores(weights), values)
+                entropy += bounds.upper - dot(inference.batch.linear_scores(weights), values)
         return Sums(upper if is_exact else entropy + dot(weights, features), upper, features)
 
     def curvatures(self, weights: Floats, sweeps: int, all_nodes: float) -> list[Floats]:
