@@ -17,6 +17,7 @@ from benchmarks import (
     relaxation,
     scans,
     segmenting,
+    tagging,
 )
 from benchmarks.common import DATA
 
@@ -61,6 +62,7 @@ TABLES = {
     "horses": learning.horses,
     "commands": learning.commands,
     "sequences": learning.sequences,
+    "tagging": tagging.tagging,
     "structures": learning.structures,
     "hidden": learning.hidden,
     "twins": learning.twins,
