@@ -56,7 +56,10 @@ def tagging():
         ("dualmrf", dm.CRF(l2=2)),
         ("with BIO", dm.CRF(l2=2, allowed="BIO")),
         ("sklearn-crfsuite", sklearn_crfsuite.CRF(c2=1, all_possible_transitions=True)),
-        ("stopped at 100 steps", sklearn_crfsuite.CRF(c2=1, all_possible_transitions=True, max_iterations=100)),
+        (
+            "stopped at 100 steps",
+            sklearn_crfsuite.CRF(c2=1, all_possible_transitions=True, max_iterations=100),
+        ),
     ):
         training = fastest(crf.fit, X, y, repeats=1)[0]
         in_bulk, found = fastest(crf.predict, X_test, repeats=5)
