@@ -17,7 +17,8 @@ import dualmrf as dm
 from benchmarks import datasets
 from benchmarks.common import DATA, fastest
 from dualmrf.engines.dense.general import GeneralEngine
-from dualmrf.learning.oracles.max_product import best_states, linear_oracle
+from dualmrf.learning.oracles.linear import linear_oracle
+from dualmrf.learning.oracles.max_product import best_states
 from dualmrf.learning.oracles.sum_product import quick_engine
 from dualmrf.learning.samples.graph import SampleGraph
 from dualmrf.learning.samples.inputs import Sample
@@ -229,7 +230,7 @@ def viterbi():
         graph, listed = (SampleGraph(chains, states, None, np.ones(count), each) for each in (False, True))
         scores = np.random.default_rng(0).normal(size=len(listed.new_values()))
         quick = processor_ms(best_states, graph, scores[: len(graph.new_values())].copy())
-        general = processor_ms(linear_oracle(listed), scores)
+        general = processor_ms(linear_oracle(listed, None), scores, 1)
         yield {
             "states": states,
             "ms": f"{quick:.2f}",

@@ -21,6 +21,7 @@ from dualmrf.imaging.segment import segment
 from dualmrf.imaging.segmenter import Segmenter
 from dualmrf.imaging.smoothing import learn_smoothing
 from dualmrf.learning.estimator import CRF
+from dualmrf.learning.samples.extra_factors import WithFactors
 from dualmrf.learning.samples.inputs import CliqueFeatures, GraphFeatures, GridFeatures
 from dualmrf.map.api import minimize
 from dualmrf.map.exact import best_labellings
@@ -69,6 +70,7 @@ __all__ = [
     "TruncatedLinear",
     "TruncatedQuadratic",
     "UnsupportedModelError",
+    "WithFactors",
     "best_labellings",
     "bethe_entropy",
     "contrast_weights",

@@ -145,7 +145,7 @@ class CRF(Estimator):
         A matrix X gives one array, shaped like y. `known` is like y, with unknown labels and sets, and may
         hold None for a whole sample. The other labels are chosen to go with those.
         """
-        schema, decoding = self._fitted().schema, decoding or self.decoding
+        schema, decoding = self._fitted().schema, self._decoding(decoding)
         if self._tagger and known is None and decoding in ("auto", "map") and isinstance(X, list | tuple):
             tags = self._tagger.tag(X)
             if tags is not None:
@@ -209,7 +209,7 @@ class CRF(Estimator):
 
         self._check_columns(X)
         inputs, labels, weights = checked_data(X, y, sample_weight)
-        return self._predictor(inputs).accuracy(self._saved.weights, labels, weights, self.decoding)
+        return self._predictor(inputs).accuracy(self._saved.weights, labels, weights, self._decoding())
 
     def model(self, x: Any) -> "Model":
         """One sample's energy, to add constraints to and solve. Label s is classes_[s // hidden_states].
@@ -315,6 +315,11 @@ class CRF(Estimator):
         if hasattr(self, "_saved") and self._saved.schema.is_flat:
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_label=True)
         return tags
+
+    def _decoding(self, given: str | None = None) -> str:
+        """A margin is trained for the best labelling, and its scores are no log-probabilities."""
+        decoding = given or self.decoding
+        return "map" if decoding == "auto" and self.loss == "hinge" else decoding
 
     def _adopt(self, saved: storage.Saved) -> None:
         schema, (status, _, locality) = saved.schema, saved.status.partition(" ")

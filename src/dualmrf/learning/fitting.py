@@ -12,7 +12,7 @@ import numpy as np
 
 from dualmrf.learning import storage
 from dualmrf.learning.checks import Data, checked_data, thread_count
-from dualmrf.learning.losses import likelihood
+from dualmrf.learning.losses import hinge, likelihood
 from dualmrf.learning.losses.loss import Loss
 from dualmrf.learning.objective import Objective
 from dualmrf.learning.penalties import penalty_of
@@ -31,6 +31,7 @@ from dualmrf.runtime.files import PathLike, check_destination
 from dualmrf.runtime.run import Limits, Run, Status
 from dualmrf.runtime.workers import Cluster, Threads
 
+LOSSES = {"likelihood": (likelihood.likelihood, likelihood.TRAITS), "hinge": (hinge.hinge, hinge.TRAITS)}
 _CHECKPOINT_SECONDS = 10.0
 _GRACE_SECONDS = 0.5  # past the time limit, in which a pass over the data may still finish
 Callback = Callable[[TrainingProgress], object]
@@ -119,18 +120,22 @@ class Fit:
 
     def _load(self, data: Data) -> Loss:
         crf = self._crf
-        is_dual = Trait.DUAL_TERMS in self._solver_for(likelihood.TRAITS).needs
+        if crf.loss not in tuple(LOSSES):
+            raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {crf.loss!r}")
+        build_loss, traits = LOSSES[crf.loss]
+        is_dual = Trait.DUAL_TERMS in self._solver_for(traits).needs
         samples = load_training_set(
             self.workers, *data, crf.rho, crf.hidden_states, crf.all_possible_states, is_dual,
             allowed=crf.allowed, is_symmetric=bool(crf.symmetric), class_weight=crf.class_weight,
+            pads_pairs=not crf.l1,
         )  # fmt: skip
         if self._checkpoint:
             self._fingerprint = fingerprint_of(samples)
         if self._validation:
             inputs, labels, ones = checked_data(*self._validation, None)
             predictor = Predictor(samples.schema, inputs, self._threads)
-            self._validate = lambda weights: 1 - predictor.accuracy(weights, labels, ones, crf.decoding)
-        return likelihood.likelihood(samples)
+            self._validate = lambda weights: 1 - predictor.accuracy(weights, labels, ones, crf._decoding())
+        return build_loss(samples)
 
     def _read_checkpoint(self) -> storage.Saved | None:
         if self._checkpoint is None:
@@ -146,6 +151,7 @@ class Fit:
         if found.fingerprint not in ("", self._fingerprint):
             raise ValueError(f"{self._checkpoint} is a checkpoint for other data; {advice}")
         is_same = penalty_of(found.parameters) == self._penalty and found.parameters["rho"] == self._crf.rho
+        is_same = is_same and found.parameters.get("loss", "likelihood") == self._crf.loss
         return is_same and found.fingerprint == self._fingerprint
 
     def _solve(self, loss: Loss, earlier: storage.Saved | None, is_resuming: bool) -> storage.Saved:

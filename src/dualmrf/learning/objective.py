@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dualmrf.certificate.round_off import log_z_error
 from dualmrf.learning.losses.loss import Loss
+from dualmrf.learning.losses.planes import Planes
 from dualmrf.learning.penalties import Penalty
 from dualmrf.runtime.arrays import Floats, dot
 
@@ -29,6 +30,7 @@ class Evaluation(NamedTuple):
     gradient: Floats  # with l1, the shortest subgradient
     marginals: DualPoint
     inference_gap: float  # what unfinished inference leaves open
+    planes: tuple[Planes, ...]  # see `Sums`
 
     @property
     def reported(self) -> float:
@@ -54,6 +56,7 @@ class Objective(NamedTuple):
             gradient=self.penalty.least_subgradient(weights, residual),
             marginals=DualPoint(free.lower - dot(weights, free.features) - round_off, residual),
             inference_gap=free.upper - free.lower + labelled.upper - labelled.lower,
+            planes=free.planes,
         )
 
     def evaluate_start(self, weights: Floats, sweeps: int) -> Evaluation:

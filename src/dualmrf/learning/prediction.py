@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmrf.learning.footprint import require_prediction_memory
 from dualmrf.learning.oracles.max_product import best_states
-from dualmrf.learning.oracles.sum_product import converged_marginals
+from dualmrf.learning.oracles.sum_product import converged_marginals, marginals_with_factors
 from dualmrf.learning.samples.batch import SampleBatch, group_samples
 from dualmrf.learning.samples.graph import forbid
 from dualmrf.learning.samples.inputs import Sample, as_sample
@@ -58,7 +58,7 @@ class Predictor:
             raise ValueError(f"decoding must be one of {', '.join(DECODINGS)}, not {decoding!r}")
 
         def decode(batch: SampleBatch) -> Ints:
-            is_constrained = self._schema.allowed is not None
+            is_constrained = self._schema.allowed is not None or bool(batch.samples[0].factors)
             if decoding == "map" or (decoding == "auto" and (batch.samples[0].is_path or is_constrained)):
                 return self._best_labels(batch, lambda graph: _scores(graph, weights))
             if is_constrained:
@@ -138,6 +138,8 @@ class Predictor:
             return _leads_are_safe(of_classes(before), of_classes(after))
 
         scores = _scores(batch, weights)
+        if batch.samples[0].factors:
+            return marginals_with_factors(batch, scores)
         log_z, values = converged_marginals(batch, scores, _SETTLED, is_decided if is_for_labels else None)
         if log_z == -math.inf:
             raise ValueError(_ALL_FORBIDDEN)

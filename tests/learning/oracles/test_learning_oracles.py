@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from dualmrf.engines.dense.binary_grid import BinaryGrid
 from dualmrf.engines.dense.chains import Chains
 from dualmrf.engines.dense.pairs import PairEngine
-from dualmrf.learning.oracles.max_product import best_states, linear_oracle
+from dualmrf.learning.oracles.linear import labelling_oracle, linear_oracle
+from dualmrf.learning.oracles.max_product import best_states
 from dualmrf.learning.oracles.sum_product import converged_marginals, log_domain_engine
 from dualmrf.learning.samples.graph import SampleGraph, forbid, grid_rho
 from dualmrf.learning.samples.inputs import Sample
@@ -110,10 +111,14 @@ def test_the_general_bound_holds_after_any_earlier_scores(sample):
 )
 def test_the_max_product_oracle(sample, states):
     graph, rng = SampleGraph([sample], states, None, np.ones(1), is_listed=True), np.random.default_rng(0)
-    oracle = linear_oracle(graph)
+    oracle, exact = linear_oracle(graph, None), labelling_oracle(graph, None)
     for _ in range(5):
         scores = random_scores(graph, rng, 1)
         best = enumerated(graph, scores)[1].max()
         assert graph.point_at(best_states(graph, scores.copy())) @ scores == pytest.approx(best)
-        relaxed = oracle(-scores) @ scores
+        point, bound, _ = exact(-scores, 1)
+        assert point @ scores == pytest.approx(best) == -bound
+        point, bound, _ = oracle(-scores, 1)
+        relaxed = point @ scores
+        assert relaxed == pytest.approx(-bound)
         assert relaxed == pytest.approx(best) if sample is TREE else relaxed >= best - 1e-9

@@ -44,6 +44,8 @@ class _Inference(NamedTuple):
     @classmethod
     def of(cls, batch: SampleBatch, labels: Bools | None) -> "_Inference":
         check_time()
+        if batch.samples[0].factors:
+            raise ValueError('a sample with factors of its own has no log Z to train on; use loss="hinge"')
         quick = quick_engine(batch)
         at_any_scale = WithFallback(quick, functools.partial(log_domain_engine, batch))
         return cls(batch, batch.allowed(labels), quick, at_any_scale)

@@ -1,6 +1,7 @@
 """The form of every loss: Σ A(w) - Σ A(w | known labels) - ⟨w, Φ(y)⟩, added up over shards on the workers.
 
-A is the maximum over marginals τ of ⟨w, Φ(τ)⟩ plus a concave term. With the entropy as that term it is log Z.
+A is the maximum over marginals τ of ⟨w, Φ(τ)⟩ plus a concave term. With the entropy as that term it is log Z,
+and with the Hamming distance from the labels it is the hinge.
 The second sum is over the samples that hide labels, and Φ(y) is over the others.
 """
 
@@ -11,6 +12,7 @@ from operator import methodcaller
 from typing import Any, NamedTuple, Protocol
 
 from dualmrf.engines.dense.cliques import Cliques
+from dualmrf.learning.losses.planes import Planes
 from dualmrf.learning.samples.shard import Example, Observed
 from dualmrf.learning.schema import Schema
 from dualmrf.learning.traits import Trait
@@ -24,6 +26,7 @@ class Sums(NamedTuple):
     lower: float
     upper: float
     features: Floats
+    planes: tuple[Planes, ...] = ()  # with Trait.PLANES, the one that each sample's τ gives
 
 
 class ShardLoss(Protocol):
@@ -76,7 +79,7 @@ class Loss:
         score = dot(weights, self._observed_features)
         if not self.is_hidden:
             return Sums(score, score, self._observed_features)
-        lower, upper, features = self._added(weights, sweeps, is_clamped=True)
+        lower, upper, features, _ = self._added(weights, sweeps, is_clamped=True)
         return Sums(score + lower, score + upper, self._observed_features + features)
 
     def curvatures(self, weights: Floats, sweeps: int) -> list[Floats]:
@@ -94,8 +97,8 @@ class Loss:
 
     def _added(self, weights: Floats, sweeps: int, is_clamped: bool) -> Sums:
         by_shard = self.workers.fetch(methodcaller("expected", weights, sweeps, is_clamped), self.shards)
-        lower, upper, features = zip(*by_shard, strict=True)
-        return Sums(sum(lower), sum(upper), _total(features))
+        lower, upper, features, planes = zip(*by_shard, strict=True)
+        return Sums(sum(lower), sum(upper), _total(features), sum(planes, ()))
 
 
 def _total(arrays: Sequence[Floats]) -> Floats:

@@ -12,6 +12,8 @@ from dualmrf.engines.dense.engine import Engine, WithFallback
 from dualmrf.engines.dense.general import GeneralEngine
 from dualmrf.engines.dense.pairs import PairEngine
 from dualmrf.learning.samples.graph import SampleGraph, grid_rho, is_binary_grid
+from dualmrf.learning.workers import unless_interrupted
+from dualmrf.probabilities.api import marginals
 from dualmrf.runtime.arrays import Floats, dot
 
 _SWEEPS = 15, 15, 30, 60, 120, 240, 480
@@ -69,6 +71,14 @@ def converged_marginals(
     if entropy is None or upper < math.inf:
         return upper, values
     return entropy + expected_score(scores[: graph.entries], values[: graph.entries]), values
+
+
+def marginals_with_factors(graph: SampleGraph, scores: Floats) -> Floats:
+    """(nodes, states) for one sample with factors of its own, which only `dm.marginals` can take."""
+    found = unless_interrupted(marginals(graph.model(-scores), threads=1))
+    if found.log_z == -math.inf:
+        raise ValueError("a sample's own factors forbid every labelling")
+    return found.probabilities
 
 
 def expected_score(scores: Floats, probabilities: Floats) -> float:

@@ -83,7 +83,8 @@ def group_samples(samples: Sequence[Sample], states: int, rho: float | None) -> 
     for at, sample in enumerate(samples):
         cliques = 0 if sample.is_chain else sum(each.shape[0] for each in sample.features[1:])
         size = sample.size * states + cliques * states**2
-        if size > _BATCH_ENTRIES / 4 or (is_binary_grid(sample, states, rho) and sample.size >= 256):
+        is_large = size > _BATCH_ENTRIES / 4 or (is_binary_grid(sample, states, rho) and sample.size >= 256)
+        if is_large or (size and sample.factors):
             yield [at]
         elif size:
             members, filled = open_groups.pop(sample.kind, ([], 0))

@@ -10,6 +10,7 @@ from dualmrf.engines.dense.binary_grid import suits_binary_grid
 from dualmrf.engines.dense.cliques import Cliques, dense_model
 from dualmrf.engines.dense.engine import PADDING
 from dualmrf.learning.allowed import Allowed
+from dualmrf.learning.samples.extra_factors import add_factors
 from dualmrf.learning.samples.inputs import Sample
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
@@ -36,7 +37,7 @@ class SampleGraph:
         self._hidden_states, self.transitions = hidden_states, transitions
         self.starts = starts_of([sample.size for sample in samples])
         self.size = int(self.starts[-1])
-        self.is_chain = samples[0].is_chain and rho in (None, 1) and not is_listed
+        self.is_chain = samples[0].is_chain and rho in (None, 1) and not (is_listed or samples[0].factors)
         blocks = [(self.size, 1), *self._clique_shapes()]
         self.shapes = [(count, states**order) for count, order in blocks]
         self.entries = sum(map(math.prod, self.shapes))
@@ -74,7 +75,12 @@ class SampleGraph:
 
     def model(self, costs: Floats) -> Model:
         """The model with these costs, whose memory it shares. The graph must list its cliques."""
-        return dense_model(costs, self.size, self.states, self._scopes_by_order())
+        model = dense_model(costs, self.size, self.states, self._scopes_by_order())
+        return add_factors(model, self.samples[0].factors, self._hidden_states)
+
+    def extra_cost(self, states: Ints) -> float:
+        """What the one sample's own factors charge for a labelling."""
+        return self.model(np.zeros(self.entries)).energy(states) if self.samples[0].factors else 0.0
 
     def new_values(self) -> Floats:
         """A vector in which only the padding is set."""

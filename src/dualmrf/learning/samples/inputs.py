@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.checks import as_integers, as_numbers
+from dualmrf.learning.samples.extra_factors import Call, WithFactors, checked_calls
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.run import check_memory
 
@@ -70,6 +71,7 @@ class Sample(NamedTuple):
     num_labels: Ints | None = None
     feature_names: tuple[str, ...] | None = None  # of the nodes' features, if those came in a data frame
     possible: Bools | None = None  # (nodes, classes), if some nodes' labels are given beforehand
+    factors: tuple[Call, ...] = ()  # its own; such a sample is alone in its batch
 
     @property
     def size(self) -> int:
@@ -112,6 +114,9 @@ def column_names(frame: Any) -> tuple[str, ...] | None:
 
 def as_sample(x: Any, outputs: tuple[int, ...] | None = None) -> Sample:
     """Check one item of X. `outputs` is the shape of the labels that go with a plain vector of features."""
+    if isinstance(x, WithFactors):
+        sample = as_sample(x.sample, outputs)
+        return sample._replace(factors=sample.factors + checked_calls(x.factors))
     if isinstance(x, GridFeatures):
         return _grid(x)
     if isinstance(x, GraphFeatures):

@@ -37,12 +37,13 @@ class TrainingSet(NamedTuple):
 def load_training_set(
     workers: Threads, inputs: Sequence[Any], labels: Sequence[Any], weights: Floats,
     rho: float | None, hidden_states: int, keeps_unseen: bool = False, is_dual: bool = False, *,
-    allowed: Any = None, is_symmetric: bool = False, class_weight: Any = None,
+    allowed: Any = None, is_symmetric: bool = False, class_weight: Any = None, pads_pairs: bool = True,
 ) -> TrainingSet:  # fmt: skip
     """Check the samples, and deal them into shards. Raises TooLargeError if training would not fit.
 
     `keeps_unseen` is `all_possible_states`, and `is_dual` asks for the memory that Frank-Wolfe needs.
     `allowed` and `class_weight` are the estimator's, and an item of `weights` may have one for each node.
+    Without `pads_pairs`, attributes have weights for just the labels that they were seen with, as in CRFsuite.
     """
     loaded = workers.load(load, _deal(_items(inputs, labels, weights), workers))
     schema = _schema(workers.fetch(summarise, loaded), rho, hidden_states)
@@ -58,7 +59,7 @@ def load_training_set(
     shards = workers.keep(Shard, loaded, schema)
     if schema.attributes and not keeps_unseen:
         seen = distinct(join(workers.fetch(Shard.seen_pairs, shards)))
-        pairs = _kept_pairs(seen, schema.signature[0][0], len(schema.classes), hidden_states)
+        pairs = _kept_pairs(seen, schema.signature[0][0], len(schema.classes), hidden_states, pads_pairs)
         schema = dataclasses.replace(schema, pairs=pairs)
         shards = workers.keep(Shard.with_schema, shards, schema)
     check_memory(solver_bytes(schema, len(shards)), f"fitting {schema.size:,} weights")
@@ -122,10 +123,10 @@ def _require_room(examples: list[Example], schema: Schema, threads: int, is_dual
     require_training_memory(list(samples.values()), schema, threads, is_dual)
 
 
-def _kept_pairs(seen: Ints, features: int, classes: int, hidden_states: int) -> Pairs:
+def _kept_pairs(seen: Ints, features: int, classes: int, hidden_states: int, pads: bool) -> Pairs:
     """An attribute that was seen with many classes gets weights for all, which vectors handle faster."""
     counts = np.bincount(seen // classes, minlength=features)
-    common = np.flatnonzero(counts >= max(classes / 4, 3))
+    common = np.flatnonzero(pads & (counts >= max(classes / 4, 3)))
     all_of_common = common[:, None] * classes + np.arange(classes)
     kept, labels = np.divmod(distinct(np.append(seen, all_of_common)), classes)
     states = (labels[:, None] * hidden_states + np.arange(hidden_states)).astype(np.int32).ravel()

@@ -1,11 +1,12 @@
 """Which solver a name stands for, given what the objective offers."""
 
+from dualmrf.learning.solvers.cached_planes import CACHED_PLANES
 from dualmrf.learning.solvers.frank_wolfe import FRANK_WOLFE
 from dualmrf.learning.solvers.lbfgs import LBFGS
 from dualmrf.learning.solvers.training import Solver
 from dualmrf.learning.traits import Trait
 
-SOLVERS = {"auto": [LBFGS, FRANK_WOLFE], "frank-wolfe": [FRANK_WOLFE]}
+SOLVERS = {"auto": [CACHED_PLANES, LBFGS], "frank-wolfe": [CACHED_PLANES, FRANK_WOLFE]}
 
 
 def choose_solver(name: str, traits: set[Trait]) -> Solver:

@@ -13,7 +13,7 @@ import numpy as np
 from dualmrf.certificate.round_off import log_z_error
 from dualmrf.learning.losses.loss import Loss
 from dualmrf.learning.objective import DualPoint, Objective
-from dualmrf.learning.oracles.max_product import linear_oracle
+from dualmrf.learning.oracles.linear import linear_oracle
 from dualmrf.learning.oracles.sum_product import quick_engine
 from dualmrf.learning.penalties import Penalty
 from dualmrf.learning.samples.batch import SampleBatch
@@ -29,7 +29,7 @@ from dualmrf.runtime.workers import Threads
 
 _USUAL_PASSES = 2000
 _LONGEST_SILENCE = 50  # passes between reports
-_SWEEPS = 30
+_SWEEPS, _ORACLE_SWEEPS = 30, 10
 _PASSES_PER_EXPECTATION = 10
 _THREADED_ENTRIES = 20_000
 _MOST_AT_ONCE = 8  # large samples whose linear steps start from the same weights, and so can share the cores
@@ -77,7 +77,7 @@ class _SampleMarginals:
         assert loss.dual_term is not None
         self.batch = batch = SampleBatch([example.sample], loss.schema, np.ones(1), is_listed=True)
         self.weight, self._allowed, cliques = example.weight, batch.allowed(), batch.cliques()
-        self._term, self._oracle = loss.dual_term(example, cliques), linear_oracle(batch)
+        self._term, self._oracle = loss.dual_term(example, cliques), linear_oracle(batch, self._allowed)
         self.point = np.zeros_like(batch.new_values())
         nodes = batch.views(self.point)[0]
         nodes[:] = 1 if self._allowed is None else self._allowed
@@ -105,7 +105,8 @@ class _SampleMarginals:
         check_time()
         costs = self._scores(weights)
         self._term.to_costs(costs, self.point)
-        direction = self._oracle(costs)
+        vertex = self._oracle(costs, _ORACLE_SWEEPS).point
+        direction = self.point.copy() if vertex is None else vertex
         direction -= self.point
         return _Move(
             self, direction, self.features_of(direction), self._term.slope_along(self.point, direction)

@@ -1,0 +1,161 @@
+"""Frank-Wolfe's linear step for one sample: its MAP LP, or its best labelling, for costs that keep changing.
+
+The LP is solved by dynamic programming on forests, by roof duality for binary edges (Boros and Hammer 2002)
+and by the simplex method on small graphs. Otherwise TRW-S (Kolmogorov 2006) gives a labelling and a bound.
+"""
+
+import contextvars
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.certificate.results import Result
+from dualmrf.engines.cuts import roof
+from dualmrf.engines.cuts.energy import BinaryEnergy, split_dense_tables
+from dualmrf.engines.cuts.graph import grid_graph, listed_graph
+from dualmrf.engines.cuts.mincut import MinCut
+from dualmrf.engines.dense.engine import PADDING
+from dualmrf.engines.elimination.forest import Forest
+from dualmrf.engines.elimination.ordering import best_buckets
+from dualmrf.engines.elimination.tree import JunctionTree
+from dualmrf.learning.samples.graph import SampleGraph, forbid
+from dualmrf.learning.workers import unless_interrupted
+from dualmrf.map.api import minimize
+from dualmrf.model.hypergraph import Hypergraph
+from dualmrf.relaxation.polytope import LocalPolytope, fill_halves
+from dualmrf.runtime.arrays import Bools, Floats, join
+from dualmrf.runtime.run import Limits, check_time
+
+_SIMPLEX_ENTRIES = 3000
+_EXACT_ENTRIES = 2e5  # of a junction tree, which then takes no longer than a relaxation
+_EXACT_NODES = 200
+
+
+class Answer(NamedTuple):
+    point: Floats | None  # of the local polytope, laid out like the costs; None if none was found
+    bound: float  # no labelling costs less
+    extra_cost: float = 0.0  # of the sample's own factors at the point
+
+
+# It takes the costs, and the sweeps that an iterative method may spend.
+LinearOracle = Callable[[Floats, int], Answer]
+
+
+def linear_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
+    """Over the local polytope of one sample of weight 1, whose cliques are listed.
+
+    Costs may be inf only for forbidden pairs, and where `allowed`, (nodes, states), is false.
+    """
+    return _forest_oracle(graph) or _loopy_oracle(graph, allowed)
+
+
+def labelling_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
+    """The same, but over labellings alone if the graph is narrow or the sample has factors of its own."""
+    if graph.samples[0].factors:
+        return _SearchOracle(graph, "auto")
+    return _forest_oracle(graph) or _tree_oracle(graph) or _loopy_oracle(graph, allowed)
+
+
+def _forest_oracle(graph: SampleGraph) -> LinearOracle | None:
+    may_be_forest = sum(each.size - len(each) for each in graph.scopes()) < graph.size
+    forest = Forest.of(graph.model(np.zeros(graph.entries))) if may_be_forest else None
+    return None if forest is None else functools.partial(_solve_forest, graph, forest)
+
+
+def _solve_forest(graph: SampleGraph, forest: Forest, costs: Floats, sweeps: int) -> Answer:
+    node_entries = graph.size * graph.states
+    forest.data[:] = costs[node_entries : graph.entries]
+    bound, states = forest.minimize(costs[:node_entries].copy())
+    return Answer(graph.point_at(states), bound)
+
+
+def _tree_oracle(graph: SampleGraph) -> LinearOracle | None:
+    if graph.size > _EXACT_NODES:
+        return None
+    places = graph.model(np.arange(float(graph.entries)))
+    buckets = best_buckets(Hypergraph.of_model(places), places.num_labels, patience=0)
+    if buckets.work > _EXACT_ENTRIES:
+        return None
+    tree = JunctionTree(places, buckets, Limits(threads=1), wants_factors=True)
+    table_places = tree.factor_entries.astype(np.int64)
+
+    def solve(costs: Floats, sweeps: int) -> Answer:
+        tree.factor_entries[:] = costs[table_places]
+        bound, states = tree.minimize(costs[: graph.size * graph.states])
+        return Answer(graph.point_at(states), bound)
+
+    return solve
+
+
+def _loopy_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
+    if graph.states == 2 and all(each.shape[1] == 2 for each in graph.scopes()) and not graph.forbids_pairs:
+        return _RoofOracle(graph)
+    if graph.entries <= _SIMPLEX_ENTRIES:
+        return _SimplexOracle(graph, allowed)
+    return _SearchOracle(graph, "trws")
+
+
+class _RoofOracle:
+    def __init__(self, graph: SampleGraph) -> None:
+        self._graph = graph
+        self._edges = join(graph.scopes(), np.int32).reshape(-1, 2)
+        shape = graph.samples[0].shape
+        if graph.samples[0].kind == "grid" and min(shape) > 1:
+            strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+            self._network = grid_graph(graph.size, np.array(strides))
+            directions = np.repeat(np.arange(len(shape)), [rows for rows, _ in graph.shapes[1:]])
+            self._places = (directions * graph.size + self._edges[:, 0]).astype(np.int32)
+            self._listed, self._arcs = None, graph.size * len(shape)
+        else:
+            self._listed, self._arcs = self._edges.astype(np.int64), len(self._edges)
+            self._network = listed_graph(graph.size, self._listed)
+            self._places = np.arange(len(self._edges), dtype=np.int32)
+
+    def __call__(self, costs: Floats, sweeps: int) -> Answer:
+        node_entries = 2 * self._graph.size
+        unary = costs[:node_entries].reshape(-1, 2).copy()
+        tables = costs[node_entries : self._graph.entries]
+        forward, backward = np.zeros((2, self._arcs))
+        split_dense_tables(tables, self._edges, self._places, unary, forward, backward)
+        doubled = roof.doubled(BinaryEnergy(self._network, unary, forward, backward, self._listed))
+        cut = MinCut(doubled.graph, Limits(threads=1))
+        cut.load(doubled)
+        cut.solve()
+        vertex = self._graph.new_values()
+        fill_halves((1 - np.sign(cut.sides[::2])) / 2, self._edges, costs, vertex)
+        return Answer(vertex, cut.bound() / 2)
+
+
+class _SimplexOracle:
+    def __init__(self, graph: SampleGraph, allowed: Bools | None) -> None:
+        scores = np.zeros(graph.entries)
+        forbid(scores, allowed)
+        graph.forbid_pairs(scores)
+        self._polytope = LocalPolytope(graph.model(-scores), np.ones(graph.size * graph.states, bool))
+
+    def __call__(self, costs: Floats, sweeps: int) -> Answer:
+        point, bound = self._polytope.minimize(costs[:-PADDING])
+        return Answer(np.append(point, np.zeros(PADDING)), bound)
+
+
+class _SearchOracle:
+    """A labelling from a few iterations of `minimize`, which go on from the last call's."""
+
+    def __init__(self, graph: SampleGraph, method: str) -> None:
+        self._graph, self._method = graph, method
+        self._last: Result | None = None
+
+    def __call__(self, costs: Floats, sweeps: int) -> Answer:
+        graph = self._graph
+        ours = contextvars.copy_context()  # a callback is otherwise part of no run
+        found = minimize(
+            graph.model(costs), self._method, max_iterations=sweeps, start=self._last, threads=1,
+            callback=lambda _: ours.run(check_time),
+        )  # fmt: skip
+        self._last = unless_interrupted(found)
+        if found.energy == math.inf:
+            return Answer(None, found.lower_bound)
+        return Answer(graph.point_at(found.labels), found.lower_bound, graph.extra_cost(found.labels))
