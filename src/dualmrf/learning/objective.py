@@ -2,6 +2,7 @@
 
 P(w) = Σ A_ρ(w) - ⟨w, Φ(y)⟩ + R(w), and D(τ) = H_ρ(τ) - R*(Φ(y) - Φ(τ)) for locally consistent τ.
 Where labels are hidden, A_ρ with the known ones clamped takes the place of ⟨w, Φ(y)⟩, and there is no dual.
+For the hinge loss, the expected Hamming distance from the labels takes the place of the entropy H_ρ.
 """
 
 import math
@@ -11,9 +12,11 @@ from dualmrf.certificate.round_off import log_z_error
 from dualmrf.learning.losses.loss import Loss
 from dualmrf.learning.losses.planes import Planes
 from dualmrf.learning.penalties import Penalty
+from dualmrf.learning.traits import Trait
 from dualmrf.runtime.arrays import Floats, dot
 
 _WORST_START = 3  # times the loss of uniform probabilities
+_DRIFT = 100  # times the usual round-off
 
 
 class DualPoint(NamedTuple):
@@ -73,10 +76,15 @@ class Objective(NamedTuple):
 
     def has_dual(self, evaluation: Evaluation) -> bool:
         """Whether D is a lower bound on P. Any evaluation shows if the entropy is concave."""
-        return evaluation.upper < math.inf and self.penalty.has_conjugate and not self.loss.is_hidden
+        is_convex = evaluation.upper < math.inf and not self.loss.is_hidden
+        return is_convex and Trait.CONJUGATE in self.penalty.traits
 
     def dual(self, point: DualPoint) -> float:
         return self.penalty.least_sum(point.entropy, point.residual)
+
+    def stepwise_dual(self, point: DualPoint) -> float:
+        """The same for marginals that came about in many small steps, and so carry more round-off."""
+        return self.dual(point._replace(entropy=point.entropy - _DRIFT * log_z_error(0, self.loss.nodes)))
 
     def on_subset(self, shards: int) -> "Objective":
         """The same problem on the first few shards, with the penalty in proportion."""

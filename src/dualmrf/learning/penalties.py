@@ -32,12 +32,10 @@ class Penalty:
 
     @property
     def traits(self) -> set[Trait]:
-        return {Trait.STRONG_CONVEXITY} if self.l2 else set()
-
-    @property
-    def has_conjugate(self) -> bool:
-        """Whether R* is finite anywhere but at zero, so that a fit can have a dual value."""
-        return self.l2 > 0 or self.l1 > 0
+        """With no penalty at all, R* is finite only at zero, and so a fit has no dual value."""
+        if self.l2:
+            return {Trait.CONJUGATE, Trait.STRONG_CONVEXITY}
+        return {Trait.CONJUGATE} if self.l1 else set()
 
     def value(self, weights: Floats) -> float:
         ridge = self.l2 / 2 * dot(weights, weights)

@@ -1,8 +1,8 @@
 """The structured hinge loss, with the Hamming distance as its margin (Taskar, Guestrin and Koller 2003).
 
 A sample's loss is the maximum over labellings v of Δ(v) + score(v) - score(y). Δ counts the wrong labels, and
-a score is ⟨w, Φ⟩ less the cost of the sample's own factors. On a wide graph, v may be any point of the local
-polytope (Finley and Joachims 2008). Where labels are hidden, y is the best labelling that agrees with the
+a score is ⟨w, Φ⟩ less the cost of the sample's own factors. Where the oracle solves an LP, v may be any point
+of the local polytope (Finley and Joachims 2008). Where labels are hidden, y is the best labelling that agrees with the
 known ones (Yu and Joachims 2009).
 
 Each v gives a plane below the loss. Planes and costs are measured from a fixed reference labelling, which
@@ -60,7 +60,7 @@ class _ShardHinge:
             check_time()
             found.append(part.best_planes(weights, sweeps, is_clamped, workspace))
         planes = Planes.joined([each.planes for each in found])
-        features = self._references[is_clamped] - np.bincount(planes.places, planes.values, len(weights))
+        features = self._references[is_clamped] - planes.total(len(weights))
         lower = float(planes.offsets.sum()) + dot(weights, features)
         return Sums(lower, lower + sum(each.slack for each in found), features, (planes,))
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from dualmrf.learning.samples.batch import SampleBatch
 from dualmrf.learning.samples.pairs import Pairs
-from dualmrf.runtime.arrays import Floats, Ints, join, starts_of
+from dualmrf.runtime.arrays import Floats, Ints, join
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import entry
 
@@ -33,13 +33,9 @@ class Planes(NamedTuple):
         kinds = float, np.int64, np.int32, float
         return cls(*(join([part[at] for part in parts], kind) for at, kind in enumerate(kinds)))
 
-    def matrix(self, size: int) -> csr_array:
-        """The ψ as rows, for that many weights."""
-        starts = starts_of(self.sizes)
-        return csr_array(
-            (self.values, self.places, starts.astype(np.int32) if starts[-1] < 2**31 else starts),
-            (len(self.sizes), size),
-        )
+    def total(self, size: int) -> Floats:
+        """Σ ψ, for that many weights."""
+        return np.bincount(self.places, self.values, size).astype(float, copy=False)
 
 
 class _Layout(NamedTuple):

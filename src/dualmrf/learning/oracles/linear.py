@@ -2,6 +2,7 @@
 
 The LP is solved by dynamic programming on forests, by roof duality for binary edges (Boros and Hammer 2002)
 and by the simplex method on small graphs. Otherwise TRW-S (Kolmogorov 2006) gives a labelling and a bound.
+A best labelling comes from a junction tree, or with a bound from the default method of `minimize`.
 """
 
 import contextvars
@@ -49,14 +50,15 @@ def linear_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
 
     Costs may be inf only for forbidden pairs, and where `allowed`, (nodes, states), is false.
     """
-    return _forest_oracle(graph) or _loopy_oracle(graph, allowed)
+    return _forest_oracle(graph) or _relaxed_oracle(graph, allowed) or _SearchOracle(graph, "trws")
 
 
 def labelling_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
-    """The same, but over labellings alone if the graph is narrow or the sample has factors of its own."""
+    """The same over labellings, and with the sample's own factors. A wide graph gets its LP if that is quick."""
+    search = _SearchOracle(graph, "auto")
     if graph.samples[0].factors:
-        return _SearchOracle(graph, "auto")
-    return _forest_oracle(graph) or _tree_oracle(graph) or _loopy_oracle(graph, allowed)
+        return search
+    return _forest_oracle(graph) or _tree_oracle(graph) or _relaxed_oracle(graph, allowed) or search
 
 
 def _forest_oracle(graph: SampleGraph) -> LinearOracle | None:
@@ -90,12 +92,10 @@ def _tree_oracle(graph: SampleGraph) -> LinearOracle | None:
     return solve
 
 
-def _loopy_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
+def _relaxed_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle | None:
     if graph.states == 2 and all(each.shape[1] == 2 for each in graph.scopes()) and not graph.forbids_pairs:
         return _RoofOracle(graph)
-    if graph.entries <= _SIMPLEX_ENTRIES:
-        return _SimplexOracle(graph, allowed)
-    return _SearchOracle(graph, "trws")
+    return _SimplexOracle(graph, allowed) if graph.entries <= _SIMPLEX_ENTRIES else None
 
 
 class _RoofOracle:

@@ -3,7 +3,6 @@
 import contextvars
 import math
 
-
 from dualmrf.engines.dense.chains import Chains
 from dualmrf.learning.samples.graph import SampleGraph
 from dualmrf.learning.workers import unless_interrupted

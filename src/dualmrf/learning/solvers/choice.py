@@ -6,13 +6,14 @@ from dualmrf.learning.solvers.lbfgs import LBFGS
 from dualmrf.learning.solvers.training import Solver
 from dualmrf.learning.traits import Trait
 
-SOLVERS = {"auto": [CACHED_PLANES, LBFGS], "frank-wolfe": [CACHED_PLANES, FRANK_WOLFE]}
+SOLVERS = {"auto": LBFGS, "frank-wolfe": FRANK_WOLFE}  # for a likelihood; the hinge loss has only one
 
 
 def choose_solver(name: str, traits: set[Trait]) -> Solver:
-    """The first of that name whose needs are met. Otherwise a ValueError says what the last one lacks."""
-    for solver in SOLVERS[name]:
-        if solver.needs <= traits:
-            return solver
-    missing = [trait.value for trait in Trait if trait in solver.needs - traits]
-    raise ValueError(f"solver={name!r} needs {' and '.join(missing)}")
+    """Raises ValueError, which says what is lacking, unless the solver's needs are met."""
+    is_hinge = Trait.PLANES in traits
+    solver = CACHED_PLANES if is_hinge else SOLVERS[name]
+    if missing := [trait.value for trait in Trait if trait in solver.needs - traits]:
+        subject = "loss='hinge'" if is_hinge else f"solver={name!r}"
+        raise ValueError(f"{subject} needs {' and '.join(missing)}")
+    return solver

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.certificate.round_off import log_z_error
 from dualmrf.learning.losses.loss import Loss
 from dualmrf.learning.objective import DualPoint, Objective
 from dualmrf.learning.oracles.linear import linear_oracle
@@ -33,7 +32,6 @@ _SWEEPS, _ORACLE_SWEEPS = 30, 10
 _PASSES_PER_EXPECTATION = 10
 _THREADED_ENTRIES = 20_000
 _MOST_AT_ONCE = 8  # large samples whose linear steps start from the same weights, and so can share the cores
-_DRIFT = 100  # times the usual round-off, since marginals and residual are updated step by step
 
 
 def _maximize(objective: Objective, training: Training, options: SolverOptions) -> None:
@@ -193,8 +191,7 @@ class _FrankWolfe:
         self._training.offer(now)
         if objective.has_dual(now):
             entropy = sum(loss.workers.fetch(_SampleMarginals.entropy, self._blocks))
-            entropy -= _DRIFT * log_z_error(0, loss.nodes)
-            self._training.best.raise_bound(objective.dual(DualPoint(entropy, self._residual)))
+            self._training.best.raise_bound(objective.stepwise_dual(DualPoint(entropy, self._residual)))
 
     def update_expectations(self) -> None:
         """The concave-convex procedure: hidden variables take their expected values at the best weights."""

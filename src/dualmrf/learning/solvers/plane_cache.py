@@ -20,6 +20,7 @@ from dualmrf.runtime.simd import entry
 
 _PASSES_PER_ROUND = 4  # of which all but the first skip the samples that had nothing to gain
 _SLICE_WORK = 3e5  # entries of planes, between two looks at the clock and at the gap
+_PATIENCE = 2  # passes of the oracles, for which a plane with no share is kept
 _PLANE_OVERHEAD = 20  # in entries
 _BYTES_PER_ENTRY = 12
 
@@ -54,9 +55,9 @@ class _Iterate(NamedTuple):
 class PlaneCache:
     """It begins with one plane of zero for each sample: that of its own labels."""
 
-    def __init__(self, samples: int, size: int, patience: int) -> None:
-        """`size` is that of the weights. A plane is dropped after `patience` rounds of `add` with no share."""
-        self._size, self._patience, self._used = size, patience, 0
+    def __init__(self, samples: int, size: int) -> None:
+        """`size` is that of the weights."""
+        self._size, self._used = size, 0
         empty = _Vectors(*np.zeros((2, samples), np.int64), np.zeros(0, np.int32), np.zeros(0))
         self._mixtures = _Mixtures(np.arange(samples + 1), empty, *np.zeros((2, samples)), np.ones(samples))
         self._idle = np.zeros(samples, np.int64)
@@ -109,7 +110,7 @@ class PlaneCache:
         """Give these samples a plane each, and drop the planes that have long had no share."""
         old, zeros = self._mixtures, np.zeros(len(takers), np.int64)
         idle = np.where(old.shares > 0, 0, self._idle + 1)
-        kept = np.flatnonzero(idle <= self._patience)
+        kept = np.flatnonzero(idle <= _PATIENCE)
         pool = self._with_room(_chosen(old.vectors, kept), int((vectors.ends - vectors.begins).sum()))
         new, norms = self._stored(vectors, pool.places, pool.values), np.empty(len(takers))
         _find_norms(new, norms)

@@ -48,6 +48,11 @@ class Training:
         """The best so far."""
         return self.start if self.best.point is None else self.best.point
 
+    @property
+    def allowed_gap(self) -> float:
+        """At which the fit has converged."""
+        return self.tol * max(self.best.value, 1e-4)
+
     def offer(self, evaluation: Evaluation) -> None:
         if not math.isnan(evaluation.reported):
             self.best.keep_if_better(evaluation.weights, evaluation.reported)
@@ -66,7 +71,7 @@ class Training:
         self.run.record(self.progress())
         if self._on_report(self):
             self.run.stop(Status.INTERRUPTED)
-        if self.best.gap <= self.tol * max(self.best.value, 1e-4) < math.inf:
+        if self.best.gap <= self.allowed_gap < math.inf:
             self.run.stop(Status.CONVERGED)
         self.run.check_limits(usual_limit)
 
