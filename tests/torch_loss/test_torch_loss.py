@@ -123,7 +123,7 @@ def test_the_torch_loss_passes_gradcheck(shape, states, is_shared):
     labels[1, 0] = -1
     lengths = [4, 2] if len(shape) == 1 else None
     assert torch.autograd.gradcheck(
-        lambda s, *t: crf_loss(s, t, labels, lengths=lengths, reduction="none"),
+        lambda s, *t: crf_loss(s, t, labels, lengths=lengths, sweeps=None, reduction="none"),
         (scores, *tables),
         fast_mode=True,
     )

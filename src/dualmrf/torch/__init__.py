@@ -1,5 +1,7 @@
 """A CRF as the last layer of a PyTorch network. It needs the extra: pip install 'dualmrf[torch]'."""
 
+from dualmrf.torch.chain_layer import CRF
+from dualmrf.torch.grid_layer import GridCRFLoss, contrast_weights
 from dualmrf.torch.loss import crf_loss
 
-__all__ = ["crf_loss"]
+__all__ = ["CRF", "GridCRFLoss", "contrast_weights", "crf_loss"]

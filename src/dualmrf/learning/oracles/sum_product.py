@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from dualmrf.engines.dense.binary_grid import BinaryGrid
-from dualmrf.engines.dense.chains import Chains, ListedChains
+from dualmrf.engines.dense.chains import Chains
 from dualmrf.engines.dense.engine import Engine, WithFallback
 from dualmrf.engines.dense.general import GeneralEngine
+from dualmrf.engines.dense.log_chains import LogChains
 from dualmrf.engines.dense.pairs import PairEngine
 from dualmrf.learning.samples.graph import SampleGraph, grid_rho, is_binary_grid
 from dualmrf.runtime.arrays import Floats, dot
@@ -29,8 +30,10 @@ def quick_engine(graph: SampleGraph) -> Engine:
 
 
 def log_domain_engine(graph: SampleGraph) -> Engine:
-    """Inference's general engine, for scores of any size that can be added up."""
-    return ListedChains(graph.cliques()) if graph.is_chain else GeneralEngine(graph.cliques())
+    """An engine for scores of any size that can be added up."""
+    if graph.is_chain:
+        return LogChains(graph.starts, graph.states, graph.weights)
+    return GeneralEngine(graph.cliques())
 
 
 def _clique_engine(graph: SampleGraph) -> Engine:
@@ -41,20 +44,20 @@ def _clique_engine(graph: SampleGraph) -> Engine:
 
 def converged_marginals(
     graph: SampleGraph, scores: Floats, tolerance: float,
-    is_enough: Callable[[Floats, Floats], bool] | None = None,
+    is_enough: Callable[[Floats, Floats], bool] | None = None, budget: int | None = None,
 ) -> tuple[float, Floats]:  # fmt: skip
     """The reweighted log Z, and marginals laid out like the scores, which may hold -inf.
 
     Sweeps go on until no probability moves by `tolerance`, or until `is_enough` holds for the marginals
-    after half of the sweeps and after all of them. The value is an upper bound if ρ gives one.
-    It is -inf, and the marginals are zero, if a sample is found to have no labelling left.
+    after half of the sweeps and after all of them, or up to a `budget`. The value is an upper bound if ρ
+    gives one. It is -inf, and a sample's marginals are zero, if it is found to have no labelling left.
     """
     forbids = scores.min() == -np.inf
     if forbids and graph.views(scores)[0].max(axis=1).min() == -np.inf:
         return -math.inf, np.zeros_like(scores)
     engine = WithFallback(quick_engine(graph), functools.partial(log_domain_engine, graph))
     before = None
-    for sweeps in _SWEEPS:
+    for sweeps in _SWEEPS if budget is None else [budget]:
         values = scores.copy()
         upper, entropy = engine.infer(values, sweeps)
         if entropy is None or (before is not None and np.abs(values - before).max() < tolerance):
