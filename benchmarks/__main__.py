@@ -17,6 +17,7 @@ from benchmarks import (
     relaxation,
     scans,
     segmenting,
+    torch_layers,
 )
 from benchmarks.common import DATA
 
@@ -63,6 +64,10 @@ TABLES = {
     "sequences": learning.sequences,
     "structures": learning.structures,
     "hidden": learning.hidden,
+    "torch_chains": torch_layers.torch_chains,
+    "torch_tagger": torch_layers.torch_tagger,
+    "torch_grids": torch_layers.torch_grids,
+    "torch_segmenter": torch_layers.torch_segmenter,
     "twins": learning.twins,
     "viterbi": learning.viterbi,
     "cluster": learning.cluster,

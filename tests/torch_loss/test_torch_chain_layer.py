@@ -214,6 +214,7 @@ def test_bad_input_names_its_cause():
         "start with 'I-PER'": lambda: layer(emissions, torch.tensor([[2, -1]])),
         "sequence 0 has 3": lambda: layer(emissions, torch.tensor([[0, 3]])),
         "whole numbers": lambda: layer(emissions, known.float()),
+        "mask must hold": lambda: layer.decode(emissions, -1e4 * known),
         "one known tag": lambda: layer(emissions, known - 1, weights=known),
         "at least 0": lambda: layer(emissions, known, weights=-known),
         "no gradient": lambda: layer(emissions, known, weights=torch.ones(1, 2, requires_grad=True)),

@@ -152,7 +152,13 @@ class CRF(torch.nn.Module):  # type: ignore[misc]
             raise ValueError(
                 f"expected last dimension of emissions is {self.num_tags}, got {emissions.size(2)}"
             )
-        return self._per_token("mask", np.ones(emissions.shape[:2]) if mask is None else mask, emissions) != 0
+        marks = self._per_token(
+            "mask", np.ones(emissions.shape[:2], bool) if mask is None else mask, emissions
+        )
+        kept: Bools = marks == 1
+        if (kept != marks).any():  # such as an additive mask, whose 0 marks the tokens that count
+            raise ValueError("mask must hold only True and False, or 1 and 0")
+        return kept
 
     def _per_token(self, name: str, data: Any, emissions: Any) -> Any:
         array = as_array(data)

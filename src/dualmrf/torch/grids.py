@@ -11,7 +11,7 @@ from dualmrf.engines.dense.engine import PADDING
 from dualmrf.engines.dense.tied_grid import suits_tied_grid, tied_grid_bound, tied_grid_bytes
 from dualmrf.learning.footprint import inference_bytes
 from dualmrf.learning.oracles.sum_product import converged_marginals, expected_score
-from dualmrf.learning.samples.graph import SampleGraph, grid_rho
+from dualmrf.learning.samples.graph import SampleGraph, grid_rho, is_binary_grid
 from dualmrf.learning.samples.inputs import Sample
 from dualmrf.learning.workers import Threads
 from dualmrf.runtime.arrays import Array, Floats, Ints
@@ -32,7 +32,7 @@ class _Value(NamedTuple):
 class Grids:
     """A sample's arrays are its nodes' scores, a table for each axis, and the weights along each axis.
 
-    If the engine for tied tables cannot take them, each edge has its own table, with its weight in it.
+    Where the engine for tied tables does not suit, each edge has its own table, with its weight in it.
     """
 
     def __init__(
@@ -46,8 +46,8 @@ class Grids:
             (count, *np.subtract(shape, step).clip(0).tolist()) for step in np.eye(len(shape), dtype=int)
         ]
         given = None if weights is None else _checked_weights(weights, edges, scores)
-        ones = [torch.ones(()).expand(each) for each in edges]
-        self._is_tied = self._can_tie(shape, tables, given or ones)
+        ones = [torch.ones((), dtype=torch.float32, device="cpu").expand(each) for each in edges]
+        self._is_tied = self._should_tie(shape, states, tables, given or ones)
         self._require_memory(count, math.prod(shape), states)
         # Widening comes first, so that the edges' gradients are not added up in half precision.
         tables = [widened(each) for each in tables]
@@ -101,8 +101,12 @@ class Grids:
             Threads(thread_count()).fetch(fill, [*range(len(probabilities) if probabilities.size else 0)])
         return as_result(probabilities, self._inputs)
 
-    def _can_tie(self, shape: list[int], tables: Sequence[Any], weights: Sequence[Any]) -> bool:
+    def _should_tie(
+        self, shape: list[int], states: int, tables: Sequence[Any], weights: Sequence[Any]
+    ) -> bool:
         sample = Sample("grid", tuple(shape), [])
+        if is_binary_grid(sample, states, self._rho):  # its own engine is quicker still
+            return False
         rho = grid_rho(sample, self._rho)
         return rho <= grid_rho(sample, None) and all(
             table.ndim == 2 and suits_tied_grid(as_array(table), as_array(own), rho)
