@@ -34,6 +34,7 @@ relative error of δ in a probability. That fails from magnitudes of about 10¹�
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dualmrf.runtime.arrays import Floats, typical_size
 
@@ -112,6 +113,15 @@ def cholesky_error(diagonal: Floats) -> float:
 def cut_error(arcs: float, largest_capacity: float) -> float:
     """By how much a minimum cut can miss, since its capacities are added up and rounded to integers."""
     return 8 * UNIT * arcs * largest_capacity
+
+
+def filter_error(longest: int, size: float, kind: DTypeLike) -> float:
+    """By how much a fully connected term can miss, if no sum is longer and its costs add up to `size`.
+
+    A filter sums positive numbers. This is twice the first-order bound, with room for the sums around it.
+    """
+    precision = float(np.finfo(kind).eps)
+    return (longest + 64) * precision * size + _SOFT_ERROR * size
 
 
 def log_z_error(size: float, count: float = 0) -> float:

@@ -25,6 +25,10 @@ class UnsupportedModelError(ValueError):
     """The method cannot solve this model. The message names the variable or factor that is in its way."""
 
 
+class TooWideError(UnsupportedModelError, TooLargeError):
+    """A method needs a factor's table, which would be too large."""
+
+
 class Ability(enum.Flag):
     """What a factor can do without a table. A method takes the factors that have the ability it needs."""
 

@@ -20,6 +20,7 @@ METHODS = {
     "mplp++": Method(ascent.mplp_plus_plus, Ability.MIN_MARGINALS),
     "diffusion": Method(ascent.diffusion, Ability.MIN_MARGINALS),
     "subgradient": Method(subgradient.subgradient, Ability.MINIMIZER),
+    "frank-wolfe": Method(auto.frank_wolfe, Ability.MINIMIZER),
     "lp": Method(lp.lp),
     "sdp": Method(semidefinite.sdp),
     "graph-cut": Method(cuts.graph_cut),

@@ -17,10 +17,14 @@ from dualmrf.map.cardinality.pricing import search_prices
 from dualmrf.map.constraints.driver import ConstraintSearch, has_wide_constraints
 from dualmrf.map.cuts import binary_view, minimize_submodular
 from dualmrf.map.decomposition.subgradient import subgradient
+from dualmrf.map.fully_connected import FullyConnectedSearch
 from dualmrf.map.search import Search
+from dualmrf.model.long_range import has_long_range
+from dualmrf.model.model import Model
 from dualmrf.runtime.run import Status
 
 _TINY = 24  # variables
+_FEW_PAIRS = 2**20  # n² L³
 _FOREST_LABELS = 24  # with more, vectors and messages in linear time are quicker
 
 
@@ -31,6 +35,10 @@ def auto(search: Search, *, settings: AutoSettings = AutoSettings()) -> None:
         if settings.solves_at_once:
             _try_at_once(search)
         solve_band(search, functools.partial(auto, settings=settings), settings.fewest_for_band)
+    elif has_long_range(model):
+        frank_wolfe(search, settings=settings)
+        if not _are_pairs_few(model):
+            search.run.stop(Status.CONVERGED)
     elif problem := as_priced(search, functools.partial(auto, settings=settings)):
         search.method = problem.method
         with search.run:
@@ -40,6 +48,20 @@ def auto(search: Search, *, settings: AutoSettings = AutoSettings()) -> None:
         search.run.check_limits()  # hard edges can make every price jump over the allowed counts
     if model.max_labels > 2 or has_wide_constraints(model) or not _try_cut(search):
         _solve_any(search, settings)
+
+
+def frank_wolfe(search: Search, *, settings: AutoSettings = AutoSettings()) -> None:
+    """For fully connected terms. `auto` is its linear oracle, and without such terms one call is enough."""
+    if not has_long_range(search.model):
+        auto(search, settings=settings)
+        return
+    search.method = "frank-wolfe"
+    FullyConnectedSearch(search, functools.partial(auto, settings=settings)).run()
+
+
+def _are_pairs_few(model: Model) -> bool:
+    """Whether fully connected terms are worth listing as tables, which may give a proof."""
+    return model.num_variables**2 * model.max_labels**3 <= _FEW_PAIRS
 
 
 def _try_at_once(search: Search) -> None:

@@ -92,6 +92,12 @@ class Search(Tracker[_Labelling]):
         """Keep a flat labelling if it is the best so far, and say whether it was. It is not copied."""
         return self.keep_if_better(*self._evaluated(labels))
 
+    def offered_energy(self, labels: Ints) -> float:
+        """Offer a flat labelling, and return its energy."""
+        labelling, energy = self._evaluated(labels)
+        self.keep_if_better(labelling, energy)
+        return energy
+
     def raise_bound(self, bound: float, cancelled: float = 0.0) -> None:
         """Take a lower bound. `cancelled` is the size of the costs that were added and taken away again."""
         self._cancelled = cancelled if bound >= self.bound else max(cancelled, self._cancelled)

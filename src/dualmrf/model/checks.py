@@ -3,8 +3,10 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dualmrf.runtime.arrays import Bools, Floats, Ints, abridged, first_index
+from dualmrf.factors.checks import as_numbers
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, abridged, first_index
 
 
 def check_scopes(num_labels: Ints, scopes: Ints, noun: str) -> None:
@@ -46,3 +48,17 @@ def check_labels(num_labels: Ints, labels: Ints, variables: Ints | None = None) 
         (at,) = first_index(is_wrong)
         variable = at if variables is None else variables[at]
         raise ValueError(f"variable {variable} has labels 0 to {counts[at] - 1}, not {labels[at]}")
+
+
+def features_of_variables(features: ArrayLike, shape: tuple[int, ...], mask: Bools | None) -> Array:
+    """From (*shape, d) or (n, d), or without d for one feature: (*shape, d), or (n, d) if there is a mask."""
+    given = as_numbers(features, "features")
+    count = math.prod(shape) if mask is None else int(np.count_nonzero(mask))
+    values = given[..., None] if given.shape in (shape, (count,)) else given
+    if values.shape[:-1] == shape:
+        return values if mask is None else values[mask]
+    if values.shape[:-1] == (count,):
+        return values.reshape(*shape, values.shape[-1]) if mask is None else values
+    raise ValueError(
+        f"features have shape {given.shape}, but need {shape} or ({count},), and then an axis of features"
+    )

@@ -5,21 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualmrf.factors.base import Ability, FactorGroup, UnsupportedModelError
+from dualmrf.factors.base import Ability, FactorGroup, TooWideError
 from dualmrf.factors.oracle import Oracle
 from dualmrf.factors.table import weighted_tables
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Floats, Ints, join, ranges, starts_of
-from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import check_memory, check_time
 
 OPTIONAL_ENTRIES = 5e7  # in the tables of all factors that could do without
 _NEEDS = {Ability.NONE: "a table", Ability.MIN_MARGINALS: "min-marginals", Ability.MARGINALS: "marginals"}
-
-
-class TooWideError(UnsupportedModelError, TooLargeError):
-    """A method needs a factor's table, which would be too large."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from dualmrf.factors.base import Cost, FactorGroup
 from dualmrf.factors.checks import as_costs, as_integers, as_numbers
+from dualmrf.factors.distance import Distance
+from dualmrf.factors.fully_connected import FullyConnected
 from dualmrf.factors.table import Tables, weighted_tables
-from dualmrf.model.checks import check_labels, check_scopes, flat_tables_for
+from dualmrf.model.checks import check_labels, check_scopes, features_of_variables, flat_tables_for
 from dualmrf.model.lattice import Lattice
 from dualmrf.model.names import (
     Naming,
@@ -248,6 +250,23 @@ class Model:
             raise ValueError(f"variables must have shape (k,) or (m, k), not {scopes.shape}")
         self._add(np.atleast_2d(scopes), cost, weights, "factor")
 
+    def add_dense(
+        self, features: ArrayLike, weight: float = 1.0, cost: ArrayLike | Distance | None = None
+    ) -> None:
+        """Add weight * A_ij * cost[x_i, x_j] for every pair of variables.
+
+        A_ij is exp(-|f_i - f_j|² / 2) / sqrt(s_i s_j), where s_i is the sum of that kernel over all j.
+        features is (*shape, d) or (n, d), already divided by the kernel's widths. cost is Potts's by
+        default, or else a symmetric table (L, L) or a cost such as TruncatedLinear(cap).
+        """
+        if np.ndim(weight) or np.isinf(as_costs(weight, "weight")):
+            raise ValueError(f"weight must be a finite number, not {weight!r}; give a table as cost")
+        table = cost.table(self.max_labels, self.max_labels) if isinstance(cost, Distance) else cost
+        term = FullyConnected(features_of_variables(features, self.shape, self.mask), table)
+        if weight and self.num_variables > 1:
+            scopes = np.arange(self.num_variables)[None]
+            self.add_groups(term.bind(scopes, self.num_labels[None], np.array([weight], float)))
+
     def add_group(self, group: FactorGroup) -> None:
         """Add one group of factors, as `add_groups` does."""
         self.add_groups([group])
@@ -291,9 +310,13 @@ class Model:
 
     def split_off_tables(self) -> tuple[Self, list[FactorGroup]]:
         """A model that shares this one's lattice and tables, and the other groups, which it lacks."""
+        return self.without(lambda group: group.as_tables() is None)
+
+    def without(self, is_left_out: Callable[[FactorGroup], bool]) -> tuple[Self, list[FactorGroup]]:
+        """A model that shares all with this one but some added groups, and those groups."""
         twin = copy.copy(self)
-        twin._groups = [group for group in self.added_groups if group.as_tables() is not None]
-        return twin, [group for group in self.added_groups if group.as_tables() is None]
+        twin._groups = [group for group in self.added_groups if not is_left_out(group)]
+        return twin, list(filter(is_left_out, self.added_groups))
 
     def set_names(
         self, variables: Sequence[Hashable] | None, states: Sequence[Sequence[Hashable]] | None = None

@@ -9,7 +9,7 @@ from dualmrf.factors.base import Ability
 from dualmrf.map.method import Method, check_call, check_model
 from dualmrf.model.energy_limit import check_limit_is_negligible, with_limit_as_table
 from dualmrf.model.model import Model
-from dualmrf.probabilities import auto, exact, frank_wolfe, reweighted
+from dualmrf.probabilities import auto, exact, frank_wolfe, mean_field, reweighted
 from dualmrf.probabilities.estimation import COLUMNS, Estimation, Marginals, MarginalsProgress
 from dualmrf.runtime.run import Limits, Run
 
@@ -18,6 +18,7 @@ METHODS = {
     "exact": Method(exact.exact_marginals),
     "trw": Method(reweighted.trw, Ability.MARGINALS),
     "bp": Method(reweighted.bp, Ability.MARGINALS),
+    "mean-field": Method(mean_field.mean_field, Ability.MARGINALS),
     "frank-wolfe": Method(frank_wolfe.frank_wolfe),
 }
 

@@ -9,10 +9,12 @@ from dualmrf.engines.elimination.ordering import Buckets, best_buckets, ordering
 from dualmrf.engines.elimination.planning import memory_limit_of
 from dualmrf.engines.elimination.tree import memory_needed
 from dualmrf.model.hypergraph import Hypergraph
+from dualmrf.model.long_range import has_long_range
 from dualmrf.model.lowering import stays_oracle
 from dualmrf.model.model import Model
 from dualmrf.probabilities import exact, reweighted
 from dualmrf.probabilities.estimation import Estimation
+from dualmrf.probabilities.mean_field import mean_field_between_bounds
 from dualmrf.probabilities.phases import mix_phases
 from dualmrf.probabilities.refinement import Refinement
 from dualmrf.runtime.memory import TooLargeError
@@ -24,6 +26,7 @@ _QUICK_ENTRIES = 2e8  # past which probing may pay
 _PROBING_RATE = 1e9  # work per second
 _USUAL_PROBING = 1.0  # seconds
 _USUAL_MOST_VARIABLES = 5000  # for refining with no time limit
+_MOST_FULLY_CONNECTED = 40  # variables, whose pairs are worth listing
 _REFINING_SECONDS = 5e-6  # per slot: the least that is of use
 _FIRST_SECONDS = 0.15
 _PATIENT_SECONDS = 30  # from which the search for an order is not cut short
@@ -31,6 +34,9 @@ _PATIENT_SECONDS = 30  # from which the search for an order is not cut short
 
 def auto(estimation: Estimation) -> None:
     """Solve exactly, or else estimate by sum-product and refine that."""
+    if has_long_range(estimation.model) and estimation.model.num_variables > _MOST_FULLY_CONNECTED:
+        mean_field_between_bounds(estimation)
+        return
     buckets = None if _is_wide_grid(estimation.model) else _best_order(estimation)
     is_slow = buckets is not None and (
         buckets.work > _QUICK_ENTRIES or not _is_affordable(estimation, buckets)

@@ -138,7 +138,12 @@ def add_labelling_bound(estimation: Estimation) -> None:
     estimation.has_sought_labelling = True
     seek_labelling(estimation, "trws", share=0.3, max_iterations=30, tol=None)
     if estimation.labelling is None:
-        seek_labelling(estimation, "auto", share=0.3, max_iterations=None, tol=_ANY_GAP)
+        seek_feasible_labelling(estimation)
+
+
+def seek_feasible_labelling(estimation: Estimation) -> None:
+    """Look until there is any, or a proof that there is none."""
+    seek_labelling(estimation, "auto", share=0.3, max_iterations=None, tol=_ANY_GAP)
 
 
 def seek_labelling(estimation: Estimation, method: str, **limits: Any) -> None:

@@ -1,10 +1,11 @@
 """Array types, and the few array idioms that the whole package shares."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from dualmrf.runtime.jit import kernel
 
@@ -16,9 +17,9 @@ Bools = NDArray[np.bool_]
 _CACHE_LINE = 64
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> Array:
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array of zeros that begins on a cache line, and shares none with other arrays."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)

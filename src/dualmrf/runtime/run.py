@@ -324,6 +324,12 @@ def seconds_left() -> float:
     return run.seconds_left if run else math.inf
 
 
+def thread_count() -> int:
+    """The threads of the run that this is part of, or all cores outside any."""
+    run = _CURRENT.get()
+    return run.limits.thread_count if run else available_cores()
+
+
 def check_memory(needed: float, purpose: str) -> None:
     """Raise TooLargeError if that many more bytes would pass that run's limit, or the machine's memory."""
     run = _CURRENT.get()

@@ -1,129 +1,186 @@
 """Mean field: every product distribution q gives the lower bound H(q) - E_q[energy] on log Z.
 
-This is naive mean field, by coordinate ascent (Wainwright and Jordan 2008, chapter 5).
+This is naive mean field (Wainwright and Jordan 2008, chapter 5). Under a lattice and fully connected terms
+all variables move at once, which is a step of Frank-Wolfe with an entropy (Lê-Huu and Alahari 2021). Under
+tables they move in turn.
 """
 
-from collections.abc import Iterator
-from typing import cast
+import abc
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dualmrf.certificate.round_off import log_z_error
-from dualmrf.factors.table import Tables, next_index
-from dualmrf.model.flat_tables import FlatTables
-from dualmrf.model.lattice import Lattice
+from dualmrf.engines.local.mean_costs import MeanTables, lattice_fields
+from dualmrf.engines.local.oracle_messages import OracleMessages
+from dualmrf.engines.local.responses import free_energy, respond
+from dualmrf.factors.oracle import Oracle
+from dualmrf.model.long_range import LongRange
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats, Ints
-from dualmrf.runtime.jit import inline, kernel
-from dualmrf.runtime.run import check_memory
+from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.run import check_memory, check_time, thread_count
 from dualmrf.runtime.soft_minima import soft_minima
+from dualmrf.runtime.threads import for_each
 
+LEAST_SHARE = 1 / 16  # of a step. The round-off of q lingers for one over that many steps.
+_SINGLE_ERROR = 4 * 2.0**-23 / LEAST_SHARE
 _MOST_SWEEPS = 20
 _WORK = 1e8  # table entries, past which fewer sweeps are made
 _BYTES_PER_LABEL, _BYTES_PER_SLOT = 64, 80
+_MOST_DOUBLES = 2**16  # probabilities; more are kept in float32 under a fully connected term
+
+
+class Step(NamedTuple):
+    """Both are of q as it was before the step."""
+
+    bound: float  # on log Z, from below
+    change: float  # the largest distance of a probability from its best response
+
+
+class MeanField(abc.ABC):
+    """`q` is laid out like the model's `unary`. Each variable must have a label with a finite cost."""
+
+    q: Floats
+
+    def __init__(self, model: Model, long_range: LongRange) -> None:
+        self._model, self._long_range = model, long_range
+
+    @abc.abstractmethod
+    def step(self, share: float) -> Step:
+        """Move q by this share, from LEAST_SHARE to 1. With 0, only find its bound."""
+
+    def _bound(self, energy: float, size: float) -> float:
+        """From the mean energy less the entropy, without constants, and the sizes of its terms."""
+        model, long_range = self._model, self._long_range
+        error = log_z_error(size + abs(model.constant), model.num_variables) + long_range.round_off(
+            self.q.dtype
+        )
+        if self.q.dtype == np.float32:  # whose logarithms are coarse, and whose rows do not quite sum to 1
+            error += _SINGLE_ERROR * (size + model.num_variables)
+        return -(energy + model.constant + long_range.constant) - error
+
+
+class ParallelField(MeanField):
+    """For a model without added factors, whose label counts are equal. It works in place, block by block."""
+
+    temperature = 1.0  # of the steps; the bound is always that at 1
+
+    def __init__(self, model: Model, long_range: LongRange, start: Floats | None = None) -> None:
+        """By default q starts from the unary costs alone."""
+        super().__init__(model, long_range)
+        kind = np.dtype(np.float32 if _suits_float32(model, long_range) else float)
+        check_memory(model.unary.size * (kind.itemsize + 32 * bool(model.lattice)), "mean field")
+        self.q = np.zeros(model.unary.size, kind) if start is None else start.astype(kind)
+        self._unary, self._rows = (each.reshape(-1, model.max_labels) for each in (model.unary, self.q))
+        if start is None:
+            for_each(self._start, long_range.blocks, thread_count())
+
+    def step(self, share: float) -> Step:
+        model, unary, q, lanes = self._model, self._unary, self._rows, self._long_range.lanes
+        near = lattice_fields(model, model.lattice, q) if model.lattice else None
+        nodes = self._long_range.spread(q)
+        check_time()
+
+        def move(points: slice) -> tuple[float, float, float]:
+            fields = self._long_range.fields_at(points, nodes, q)
+            if near is not None:
+                fields[:, : model.max_labels] += near[points]
+            energy, size = free_energy(unary[points], fields, q[points], lanes)
+            return (
+                energy,
+                size,
+                share and respond(unary[points], fields, self.temperature, share, q[points], lanes),
+            )
+
+        energies, sizes, changes = zip(*for_each(move, self._long_range.blocks, thread_count()), strict=True)
+        return Step(self._bound(math.fsum(energies), sum(sizes)), max(changes))
+
+    def _start(self, points: slice) -> None:
+        fields = self._long_range.zeros(points, self.q.dtype)
+        respond(self._unary[points], fields, 1.0, 1.0, self._rows[points], self._long_range.lanes)
+
+
+class SequentialField(MeanField):
+    """For any tables, and for oracles, with which there is no bound.
+
+    It damps the fields and not q, since a mixture of two feasible product distributions may be infeasible.
+    """
+
+    def __init__(
+        self, model: Model, long_range: LongRange, start: Floats | None = None, oracles: Sequence[Oracle] = ()
+    ) -> None:
+        """The model has only tables. By default q starts from the unary costs alone."""
+        super().__init__(model, long_range)
+        slots = sum(group.scopes.size for group in model.added_groups)
+        check_memory(_BYTES_PER_LABEL * model.unary.size + _BYTES_PER_SLOT * slots, "mean field")
+        self.q = (
+            soft_minima(model.unary, model.label_starts, 1.0)[1] if start is None else start.astype(float)
+        )
+        self.tables, self._oracles = MeanTables(model), OracleMessages(model, oracles)
+        self._damped: Floats | None = None
+
+    def step(self, share: float) -> Step:
+        model, q, fields = self._model, self.q, self._fields()
+        used = q > 0
+        terms = [q[used] * (model.unary[used] + np.log(q[used])), q * fields / 2, self.tables.mean_costs(q)]
+        bound = self._bound(
+            sum(float(each.sum()) for each in terms), sum(float(abs(each).sum()) for each in terms)
+        )
+        change = self._move(fields, share) if share else 0.0
+        return Step(-math.inf if self._oracles.count else bound, change)
+
+    def _fields(self) -> Floats:
+        model, fields = self._model, np.zeros(self.q.size)
+        if model.lattice:
+            fields += lattice_fields(model, model.lattice, self.q.reshape(-1, model.max_labels)).ravel()
+        if self._long_range.terms:
+            fields += self._long_range.fields(self.q.reshape(-1, model.max_labels)).ravel()
+        return fields
+
+    def _move(self, fields: Floats, share: float) -> float:
+        self._damped = fields if self._damped is None else self._damped + share * (fields - self._damped)
+        costs, q = self._model.unary + self._damped + self._oracles.total(), self.q.copy()
+        if self._model.added_groups:
+            self.tables.ascend(q, costs, 1)
+        else:
+            q = soft_minima(costs, self._model.label_starts, 1.0)[1]
+        self._oracles.update(q)
+        change, self.q = float(np.abs(q - self.q).max(initial=0)), q
+        return change / share
+
+
+def _suits_float32(model: Model, long_range: LongRange) -> bool:
+    """It halves the time and memory of a large fully connected model, if the fields fit."""
+    if not long_range.terms or model.unary.size <= _MOST_DOUBLES:
+        return False
+    edge = model.lattice.largest_cost() if model.lattice else 0
+    return all(
+        1e-20 < max(term.largest_cost, edge) < 1e20 and term.filter.longest_sum < 10**6
+        for term in long_range.terms
+    )
+
+
+def mean_field_of(
+    model: Model, long_range: LongRange, start: Floats | None = None, oracles: Sequence[Oracle] = ()
+) -> MeanField:
+    """The engine that suits a model of tables, with these terms and oracles on top."""
+    is_even = model.unary.size == model.num_variables * model.max_labels > 0
+    if is_even and not model.added_groups and not oracles:
+        return ParallelField(model, long_range, start)
+    return SequentialField(model, long_range, start, oracles)
 
 
 def mean_field_bounds(model: Model, start: Floats) -> Iterator[float]:
     """Bounds during an ascent from `start`, which is laid out like `unary`. The model has only tables."""
-    groups = cast(list[Tables], model.added_groups)
-    slots = sum(group.scopes.size for group in groups)
-    check_memory(_BYTES_PER_LABEL * model.unary.size + _BYTES_PER_SLOT * slots, "mean field")
-    tables, q = FlatTables.linked(groups, model.num_variables), start.copy()
-    odometer = np.zeros((2, max((group.order for group in groups), default=1)), np.int64)
-
-    def mean_costs(q: Floats, sweeps: int, unary: Floats = model.unary) -> Floats:
-        terms, costs = np.zeros(len(tables.starts)), np.empty(model.max_labels)
-        _ascend(tables, unary, model.label_starts, q, sweeps, costs, odometer, terms)
-        return terms
-
-    def best_response(q: Floats, unary: Floats) -> Floats:
-        if not groups:
-            return soft_minima(unary, model.label_starts, 1.0)[1]
-        response = q.copy()
-        mean_costs(response, 1, unary)
-        return response
-
-    if model.lattice:  # all cells move half of the way at once, under the lattice's fields
-        for left in reversed(range(int(np.clip(_WORK / 50 / q.size, 1, _MOST_SWEEPS)))):
-            fields = _lattice_fields(model, model.lattice, q)
-            yield _bound(model, q, np.append(mean_costs(q, 0), q * fields / 2))
-            if left:
-                q = (q + best_response(q, model.unary + fields)) / 2
+    no_terms = LongRange([], model.num_variables, model.max_labels)
+    if model.lattice:
+        field = mean_field_of(model, no_terms, start)
+        for left in reversed(range(int(np.clip(_WORK / 50 / start.size, 1, _MOST_SWEEPS)))):
+            yield field.step(0.5 if left else 0).bound
         return
-    work = sum(group.order**2 * group.table_sizes(model.num_labels).sum() for group in groups)
-    terms = mean_costs(q, int(min(_MOST_SWEEPS, _WORK / (work + 1))))
-    yield _bound(model, q, terms)
-
-
-def _bound(model: Model, q: Floats, factor_terms: Floats) -> float:
-    used = q > 0
-    terms = [q[used] * (model.unary[used] + np.log(q[used])), factor_terms, np.array([model.constant])]
-    size = sum(float(np.abs(each).sum()) for each in terms)
-    return -sum(float(each.sum()) for each in terms) - log_z_error(size, model.num_variables)
-
-
-def _lattice_fields(model: Model, lattice: Lattice, q: Floats) -> Floats:
-    """The mean cost of each label's edges, laid out like `unary`."""
-    table = lattice.table()
-    cells = model.arrange(q.reshape(-1, len(table)), 0).reshape(-1, len(table))
-    fields = np.zeros(cells.shape)
-    for offset, weights in zip(lattice.flat_offsets, lattice.weights, strict=True):
-        present = weights.reshape(-1, 1)[:-offset]
-        fields[:-offset] += present * (cells[offset:] @ table.T)
-        fields[offset:] += present * (cells[:-offset] @ table)
-    return (fields if model.mask is None else fields[model.mask.ravel()]).ravel()
-
-
-@kernel
-def _ascend(
-    tables: FlatTables, unary: Floats, starts: Ints, q: Floats, sweeps: int,
-    costs: Floats, odometer: Ints, terms: Floats,
-) -> None:  # fmt: skip
-    """Update variables in turn, which keeps a feasible start feasible, and leave each factor's mean cost."""
-    for step in range(sweeps * (len(starts) - 1)):
-        variable = step % (len(starts) - 1)
-        first, count = starts[variable], starts[variable + 1] - starts[variable]
-        for label in range(count):
-            costs[label] = unary[first + label]
-        for factor in tables.factors[tables.first_factor[variable] : tables.first_factor[variable + 1]]:
-            _add_mean_costs(tables, factor, starts, q, variable, costs, odometer)
-        low, mass = np.inf, 0.0
-        for label in range(count):
-            low = min(low, costs[label])
-        for label in range(count if low < np.inf else 0):
-            q[first + label] = np.exp(low - costs[label]) if costs[label] - low < 30 else 0
-            mass += q[first + label]
-        for label in range(count if low < np.inf else 0):
-            q[first + label] /= mass
-    for factor in range(len(terms)):
-        _add_mean_costs(tables, factor, starts, q, -1, terms[factor:], odometer)
-
-
-@inline
-def _add_mean_costs(
-    tables: FlatTables, factor: int, starts: Ints, q: Floats, held: int, costs: Floats, odometer: Ints
-) -> None:
-    """Add the factor's mean cost for each label of the variable `held`, or to costs[0] if that is -1."""
-    first, index, sizes = tables.first_slot[factor], odometer[0], odometer[1]
-    order = tables.first_slot[factor + 1] - first
-    for position in range(order):
-        variable = tables.variables[first + position]
-        sizes[position] = starts[variable + 1] - starts[variable]
-    while True:
-        at = tables.starts[factor]
-        chance = 1.0
-        label = 0
-        is_possible = True
-        for position in range(order):
-            variable = tables.variables[first + position]
-            at += tables.strides[first + position] * index[position]
-            if variable == held:
-                label = index[position]
-            else:
-                chance *= q[starts[variable] + index[position]]
-                is_possible &= q[starts[variable] + index[position]] > 0
-        if is_possible:
-            cost = tables.weights[factor] * tables.data[at]
-            costs[label] += chance * cost if cost < np.inf else np.inf
-        if next_index(index, sizes, order) < 0:
-            return
+    work = sum(group.order**2 * group.table_sizes(model.num_labels).sum() for group in model.added_groups)
+    in_turn = SequentialField(model, no_terms, start)
+    in_turn.tables.ascend(in_turn.q, model.unary, int(min(_MOST_SWEEPS, _WORK / (work + 1))))
+    yield in_turn.step(0).bound

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from dualmrf.model.lowering import TooWideError
+from dualmrf.factors.base import TooWideError
 from dualmrf.model.model import Model
 from dualmrf.probabilities.marginal_map.bounds import Bounds, hopeless_labels
 from dualmrf.probabilities.marginal_map.candidates import ENTRIES_PER_SECOND, Candidates, bound_sum

@@ -1,0 +1,1 @@
+"""Products with the matrix of a Gaussian kernel, in linear time."""

@@ -1,0 +1,175 @@
+"""A Gaussian of the positions on a grid, which is a product of one small band matrix per axis.
+
+A wide kernel is applied on a coarser grid of nodes, so its cost does not grow with its width.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.factors.gaussian.filter import Filter, blocks_of
+from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
+from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.row_vectors import Lanes, lanes_for, load_up_to, padded, store_up_to, width_of
+from dualmrf.runtime.run import check_memory, thread_count
+from dualmrf.runtime.simd import entry, load, multiply_add, splat
+from dualmrf.runtime.threads import for_each
+
+_NODE_SPACING = 0.9  # in widths of the kernel
+_REACH = 3.2  # likewise: the Gaussian is cut off past this
+_LONG_ROW = 32
+_UNEVEN = 0.01  # of a step, by which rounding may have moved a position
+
+
+class _Band(NamedTuple):
+    """Row r of the matrix has `weights[r]` from the column `starts[r]` on."""
+
+    starts: Ints
+    weights: Floats
+
+    def times(self, vector: Floats) -> Floats:
+        """The product with a vector, (columns,) -> (rows,)."""
+        return np.asarray((self.weights * vector[self.columns]).sum(axis=1))
+
+    @property
+    def columns(self) -> Ints:
+        """The column of each of the `weights`."""
+        return self.starts[:, None] + np.arange(self.weights.shape[1])
+
+    def rows(self, chosen: slice) -> "_Band":
+        """The matrix of some of the rows."""
+        return _Band(self.starts[chosen], self.weights[chosen])
+
+
+class _Axis(NamedTuple):
+    """The normalised kernel along one axis is `up` times `down`."""
+
+    down: _Band  # from cells to blurred nodes
+    up: _Band  # from nodes to cells, by linear interpolation
+    diagonal: Floats
+
+
+def grid_steps(features: Floats) -> list[float] | None:
+    """How far a step along each axis moves the features, (*shape, d), if they are only even positions."""
+    ndim, lines = features.ndim - 1, []
+    corner = features[(0,) * ndim]
+    for axis in range(ndim):
+        line = features[(0,) * axis + (slice(None),) + (0,) * (ndim - axis - 1)] - corner
+        step = line[-1].astype(float) / max(len(line) - 1, 1)
+        if np.abs(line - np.outer(np.arange(len(line)), step)).max() > _UNEVEN * np.abs(step).max():
+            return None
+        lines.append(step)
+    moves = np.array(lines) != 0  # (axes, features)
+    if moves.sum(axis=0).max() > 1:
+        return None
+    for feature, moving in zip(np.moveaxis(features, -1, 0), moves.T, strict=True):
+        if not (feature == feature[tuple(slice(None if each else 1) for each in moving)]).all():
+            return None
+    return [float(np.linalg.norm(step)) for step in lines]
+
+
+class SeparableFilter(Filter):
+    """Its nodes are a grid, (*nodes per axis, padded columns)."""
+
+    def __init__(self, shape: tuple[int, ...], steps: list[float]) -> None:
+        """`steps` is as from `grid_steps`."""
+        kept = [axis for axis, length in enumerate(shape) if length > 1]
+        self._shape = tuple(shape[axis] for axis in kept)
+        self._axes = [_axis(shape[axis], steps[axis]) for axis in kept]
+        self.diagonal = functools.reduce(np.multiply.outer, [axis.diagonal for axis in self._axes]).ravel()
+        self.longest_sum = sum(axis.down.weights.shape[1] + 4 for axis in self._axes)
+        self.granule = math.prod(self._shape[1:])
+
+    def spread(self, values: Floats) -> Floats:
+        shape = (*(len(axis.down.starts) for axis in self._axes), padded(values.shape[1]))
+        check_memory(values.itemsize * math.prod(shape), "the nodes of a fully connected term")
+        cells, nodes = values.reshape(*self._shape, -1), aligned_zeros(shape, values.dtype)
+        first, *others = (axis.down for axis in self._axes)
+        slabs = blocks_of(len(nodes), values.shape[1] * self.granule)
+        for_each(
+            lambda slab: _along_axes([first.rows(slab), *others], cells, nodes[slab]), slabs, thread_count()
+        )
+        return nodes
+
+    def add_rows(self, nodes: Floats, points: slice, scale: float, rows: Floats) -> None:
+        first, *others = (axis.up for axis in self._axes)
+        starts, weights = first.rows(slice(points.start // self.granule, points.stop // self.granule))
+        cells = rows.reshape(len(starts), *self._shape[1:], -1)
+        _along_axes([_Band(starts, scale * weights), *others], nodes, cells)
+
+    def row_sums(self) -> Floats:
+        sums = [axis.up.times(axis.down.times(np.ones(len(axis.diagonal)))) for axis in self._axes]
+        return np.asarray(functools.reduce(np.multiply.outer, sums).ravel())
+
+
+def _axis(length: int, step: float) -> _Axis:
+    is_coarse = 1.25 * step < _NODE_SPACING
+    spacing = _NODE_SPACING if is_coarse else step
+    places = np.arange(length) * (step / spacing)  # of the cells, counted in nodes
+    below = places.astype(np.int64)
+    up = _Band(below, np.column_stack([1 + below - places, places - below])[:, : 1 + is_coarse].copy())
+    variance = 1 - is_coarse * spacing**2 / 3  # interpolation blurs too, on the way down and up
+    reach = int(_REACH / spacing)
+
+    def blurred(nodes: Ints, cells: Ints) -> Floats:
+        """What each node gets of each cell's value."""
+        apart = np.abs(up.columns[cells] - nodes[..., None])
+        gaussian = np.exp(-((apart * spacing) ** 2) / (2 * variance)) * (apart <= reach)
+        return np.asarray((up.weights[cells] * gaussian).sum(axis=-1))
+
+    nodes = np.arange(up.columns.max() + 1)
+    firsts, ends = below.searchsorted(nodes - reach - is_coarse), below.searchsorted(nodes + reach, "right")
+    taps = int((ends - firsts).max())
+    starts = np.minimum(firsts, length - taps)
+    down = _Band(starts, blurred(nodes[:, None], starts[:, None] + np.arange(taps)))
+    norms = up.times(down.times(np.ones(length))) ** -0.5
+    own = (up.weights * blurred(up.columns, np.arange(length)[:, None])).sum(axis=1)
+    return _Axis(
+        _Band(starts, down.weights * norms[down.columns]),
+        _Band(below, up.weights * norms[:, None]),
+        own * norms**2,
+    )
+
+
+def _along_axes(bands: list[_Band], source: Floats, target: Floats) -> None:
+    """Multiply the source by one matrix along each axis but the last, and add the result to the target."""
+    for axis, band in enumerate(bands):
+        outer, rows = math.prod(source.shape[:axis]), len(band.starts)
+        is_last = axis == len(bands) - 1
+        result = (
+            target
+            if is_last
+            else np.empty((*source.shape[:axis], rows, *source.shape[axis + 1 :]), source.dtype)
+        )
+        lines = source.reshape(outer, source.shape[axis], -1)
+        lanes = lanes_for(source.shape[-1] if is_last else _LONG_ROW)
+        _multiply(
+            band.starts,
+            band.weights.astype(source.dtype, copy=False),
+            lines,
+            result.reshape(outer, rows, -1),
+            is_last,
+            lanes,
+        )
+        source = result
+
+
+@kernel
+def _multiply(
+    starts: Ints, weights: Floats, source: Floats, target: Floats, adds: bool, lanes: Lanes
+) -> None:
+    """target[o, r] = Σ weights[r, t] * source[o, starts[r] + t]. If it `adds`, the target must be padded."""
+    count, length, inner = source.shape
+    rows, taps = weights.shape
+    for outer in range(count):
+        for row in range(rows):
+            for at in range(0, inner, len(lanes)):
+                first = (outer * length + starts[row]) * inner + at
+                goal = (outer * rows + row) * target.shape[2] + at
+                total = load(target, goal, width_of(lanes)) if adds else splat(0.0, target, width_of(lanes))
+                for tap in range(taps):
+                    values = load_up_to(source, first + tap * inner, inner - at, 0.0, lanes)
+                    total = multiply_add(values, entry(weights, row * taps + tap), total)
+                store_up_to(target, goal, target.shape[2] - at, total)

@@ -1,0 +1,156 @@
+"""The simplices of the permutohedral lattice that hold some points (Adams, Baek and Davis 2010).
+
+In a skewed basis that lattice is Z^d, and its simplices are those of Kuhn's triangulation: from the floor of
+a point, step along each axis, in falling order of the point's fractions. A vertex's neighbours lie one step
+along an axis, or along all at once. Vertices and simplices are known by keys that are linear in their
+coordinates, modulo 2⁶⁴, so a neighbour's key is one addition away.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.factors.gaussian.key_table import KeyTable
+from dualmrf.runtime.arrays import Array, Floats, Ints, scrambled
+from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.run import check_memory, thread_count
+from dualmrf.runtime.threads import for_each, in_ranges
+
+_BATCH = 256  # points that are placed together, one in each lane
+
+
+class Simplices(NamedTuple):
+    """Vertices are numbered in the order in which the points first reach them. Number m stands for none."""
+
+    of_points: Ints  # (n,)
+    weights: Floats  # (n, d + 1): each point's barycentric coordinates, in float32
+    corners: Ints  # (simplices, d + 1): their vertices
+    steps: Ints  # (simplices, d + 1): the direction that leads from each corner to the next, and round
+    neighbours: Ints  # (2, d + 1, m + 1): of each vertex, forward and backward in each direction
+
+
+def simplices_of(features: Floats) -> Simplices:
+    """For the features (n, d), in widths of the kernel."""
+    count, size = features.shape
+    check_memory(count * (5 * size + 16), "the lattice of a fully connected term")
+    codes = scrambled(np.arange(1, 2 * size + 1)).reshape(2, size)  # of a step and of a rank, on each axis
+    keys, ranks = np.empty(count, np.int64), np.empty((count, size), np.int8)
+    weights, basis = np.empty((count, size + 1), np.float32), _basis(size)
+
+    def place(begin: int, end: int) -> None:
+        work = np.empty((2, size + 2, _BATCH)), np.empty((size + 1, _BATCH), np.int64)
+        _place(
+            features[begin:end], basis, codes, keys[begin:end], ranks[begin:end], weights[begin:end], *work
+        )
+
+    in_ranges(place, count, thread_count())
+    table = KeyTable(keys)
+    check_memory(len(table.firsts) * (size + 1) * (64 + 8 * size), "the lattice of a fully connected term")
+    corner_keys, steps = _corner_keys(keys[table.firsts], ranks[table.firsts], codes)
+    vertices = KeyTable(corner_keys.ravel())
+    neighbours = _neighbours(vertices, corner_keys.take(vertices.firsts), codes[0])
+    return Simplices(table.numbers, weights, vertices.numbers.reshape(-1, size + 1), steps, neighbours)
+
+
+def _basis(size: int) -> Floats:
+    """(d, d): features to coordinates, at the scale where splat, blur and slice have a variance of 1."""
+    rows, columns = np.ogrid[: size + 1, 1 : size + 1]
+    embedding = ((rows < columns) - columns * (rows == columns)) / np.sqrt(columns * (columns + 1))
+    return np.asarray(np.sqrt(2 / 3) * (embedding[:-1] - embedding[-1]))
+
+
+def _corner_keys(keys: Ints, ranks: Ints, codes: Ints) -> tuple[Ints, Ints]:
+    """Each simplex's vertices' keys and its `steps`, both (simplices, d + 1)."""
+    count, size = ranks.shape
+    steps = np.full((count, size + 1), size, np.int8)
+    np.put_along_axis(steps, ranks, np.arange(size), axis=1)
+    moves = np.column_stack([keys - ranks @ codes[1], codes[0].take(steps[:, :-1])])
+    return np.cumsum(moves, axis=1, out=moves), steps
+
+
+def _neighbours(vertices: KeyTable, keys: Ints, codes: Ints) -> Ints:
+    count = len(keys)
+    moves = np.append(codes, (-codes).sum())
+    neighbours = np.full((2, len(moves), count + 1), count, np.int32)
+
+    def link(direction: int) -> None:
+        ahead, behind = neighbours[:, direction]
+        ahead[:count] = vertices.find(keys + moves[direction])
+        behind[ahead] = np.arange(count + 1)
+        behind[count] = count
+
+    for_each(link, [*range(len(moves))], thread_count())
+    return neighbours
+
+
+@kernel
+def _place(
+    features: Floats, basis: Floats, codes: Ints, keys: Ints, ranks: Ints, weights: Floats,
+    reals: Floats, wholes: Ints,
+) -> None:  # fmt: skip
+    """Find each point's simplex and weights. A rank counts the larger fractions."""
+    size, own_keys = len(basis), wholes[-1]
+    given, fractions = reals[0], reals[1]
+    for first in range(0, len(features), _BATCH):
+        count = min(_BATCH, len(features) - first)
+        _transpose(features[first : first + count], given[:size, :count])
+        own_keys[:] = 0
+        for axis in range(size):
+            _split(given, basis[axis], codes[0, axis], fractions[axis], own_keys, count)
+        for axis in range(size):
+            _rank(fractions, size, axis, codes[1, axis], wholes[axis], own_keys, count)
+        _barycentric(fractions, size, count)
+        _transpose(fractions[: size + 1, :count], weights[first : first + count])
+        _transpose(wholes[:size, :count], ranks[first : first + count])
+        for point in range(count):
+            keys[first + point] = own_keys[point]
+
+
+@inline
+def _transpose(source: Array, target: Array) -> None:
+    for column in range(source.shape[1]):
+        for row in range(len(source)):
+            target[column, row] = source[row, column]
+
+
+@inline
+def _split(given: Floats, row: Floats, code: int, fractions: Floats, keys: Ints, count: int) -> None:
+    """One coordinate of each point: its floor goes into the key, and its fraction stays."""
+    fractions[:] = 0
+    for feature in range(len(row)):
+        values, factor = given[feature], row[feature]
+        for point in range(count):
+            fractions[point] += factor * values[point]
+    for point in range(count):
+        whole = np.floor(fractions[point])
+        fractions[point] -= whole
+        keys[point] += np.int64(whole) * code
+
+
+@inline
+def _rank(fractions: Floats, size: int, axis: int, code: int, ranks: Ints, keys: Ints, count: int) -> None:
+    ranks[:] = 0
+    own = fractions[axis]
+    for other in range(size):
+        rivals, wins_ties = fractions[other], other < axis
+        for point in range(count):
+            ranks[point] += (rivals[point] > own[point]) | (wins_ties & (rivals[point] == own[point]))
+    for point in range(count):
+        keys[point] += ranks[point] * code
+
+
+@inline
+def _barycentric(fractions: Floats, size: int, count: int) -> None:
+    """Sort the fractions downward, between 1 and 0, and leave the d + 1 differences."""
+    for last in range(1, size):
+        for place in range(last, 0, -1):
+            upper, lower = fractions[place - 1], fractions[place]
+            for point in range(count):
+                upper[point], lower[point] = max(upper[point], lower[point]), min(upper[point], lower[point])
+    fractions[size, :] = 0
+    for place in range(size, 0, -1):
+        upper, lower = fractions[place - 1], fractions[place]
+        for point in range(count):
+            lower[point] = upper[point] - lower[point]
+    for point in range(count):
+        fractions[0, point] = 1 - fractions[0, point]
