@@ -18,6 +18,7 @@ from benchmarks import (
     scans,
     segmenting,
     tagging,
+    torch_layers,
 )
 from benchmarks.common import DATA
 
@@ -65,6 +66,10 @@ TABLES = {
     "tagging": tagging.tagging,
     "structures": learning.structures,
     "hidden": learning.hidden,
+    "torch_chains": torch_layers.torch_chains,
+    "torch_tagger": torch_layers.torch_tagger,
+    "torch_grids": torch_layers.torch_grids,
+    "torch_segmenter": torch_layers.torch_segmenter,
     "twins": learning.twins,
     "viterbi": learning.viterbi,
     "cluster": learning.cluster,
