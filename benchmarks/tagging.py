@@ -1,5 +1,6 @@
 """Taggers as people use them, with dicts of features, against sklearn-crfsuite."""
 
+import functools
 import lzma
 import os
 import subprocess
@@ -52,11 +53,12 @@ def tagging():
 
     (X, y), (X_test, y_test) = chunk_dicts("train"), chunk_dicts("test")
     dm.CRF(allowed="BIO", max_iter=3).fit(X[:50], y[:50]).predict(X[:50])  # compiles
+    peer = functools.partial(sklearn_crfsuite.CRF, c2=1, all_possible_transitions=True)
     for name, crf in (
         ("dualmrf", dm.CRF(l2=2)),
         ("with BIO", dm.CRF(l2=2, allowed="BIO")),
-        ("sklearn-crfsuite", sklearn_crfsuite.CRF(c2=1, all_possible_transitions=True)),
-        ("stopped at 100 steps", sklearn_crfsuite.CRF(c2=1, all_possible_transitions=True, max_iterations=100)),
+        ("sklearn-crfsuite", peer()),
+        ("stopped at 100 steps", peer(max_iterations=100)),
     ):
         training = fastest(crf.fit, X, y, repeats=1)[0]
         in_bulk, found = fastest(crf.predict, X_test, repeats=5)

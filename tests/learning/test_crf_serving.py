@@ -1,5 +1,6 @@
 """The quick routes from attributes to tags, what a new process imports, and sklearn-crfsuite's names."""
 
+import itertools
 import json
 import pickle
 import subprocess
@@ -10,7 +11,8 @@ import pytest
 from sklearn.model_selection import RandomizedSearchCV
 
 import dualmrf as dm
-from dualmrf.learning.samples.attributes import flattened
+from dualmrf.learning.samples.attribute_hashes import codes_of, hashed
+from dualmrf.learning.samples.attributes import attribute_names, flattened
 
 TAGS = ["O", "S-x", "B-x", "E-x", "S-y", "O", "O"]
 
@@ -44,16 +46,38 @@ def test_all_three_routes_give_the_same_tags(options):
     assert [crf.predict_single(x) for x in X] == crf.predict(X)
 
 
-def test_flat_dicts_mean_what_other_mappings_do():
-    class Other(dict):
-        pass
+@pytest.mark.parametrize(
+    "token",
+    [
+        {"a": "b:c", "": "", "é😀": "\0", "n": -1, "t": True, "f": False, "x": np.float32(0.5)},
+        {"s": np.str_("1.5"), b"k": b"v\xff", "b": np.True_},
+        {"lone \ud800": "\udcff", 3: 1.0, "nested": {"a": ["b", "c"]}},
+        ["a:b:c", "é".encode(), np.str_("z")],
+        ("a",),
+        {"b", "a"},
+        {},
+    ],
+)
+def test_tokens_read_in_place_mean_what_they_spell(token):
+    names, starts, values = flattened([token, token])
+    assert all(map(np.array_equal, hashed([token, token]), (codes_of(names), starts, values)))
+    assert list(attribute_names([[token], [token]])) == list(dict.fromkeys(names))
+    assert len(set(codes_of(names))) == len(set(names))
 
-    tokens = [{"a": "b:c", "": "", "n": 2, "t": True, "f": False, "x": np.float32(0.5)}, {}]
-    for more in {}, {"s": np.str_("1.5")}, {b"k": b"v"}, {3: 1.0}:
-        quick, general = flattened([*tokens, more]), flattened(list(map(Other, [*tokens, more])))
-        assert all(map(np.array_equal, quick, general))
+
+def test_similar_names_have_different_hashes():
+    names = ["".join(each) for length in range(9) for each in itertools.product("ab:\0", repeat=length)]
+    assert len(set(codes_of(names).tolist())) == len(names)
+
+
+def test_bad_tokens_are_refused():
     crf = dm.CRF().fit(*corpus(0))
-    for token, message in ({"size": np.nan}, "NaN"), ({"w": None}, "not None"), ("dog", "a token must be"):
+    for token, message in (
+        ({"size": np.nan}, "NaN"),
+        ({"w": None}, "not None"),
+        ("dog", "a token must be"),
+        (["a", 1], "not 1"),
+    ):
         with pytest.raises(ValueError, match=message):
             crf.predict_single([token])
 

@@ -81,4 +81,4 @@ def _learn(rng: np.random.Generator) -> None:
         X = [dm.GridFeatures(rng.random((64, 64, 8)).astype(dtype)) for _ in y]
         dm.CRF(max_iter=3).fit(X, list(y)).predict(X)
     words = [[["a"], ["b"]]]
-    dm.CRF(max_iter=3).fit(words, [["x", "y"]]).predict(words, "map")
+    dm.CRF(max_iter=3).fit(words, [["x", "y"]]).predict(words)

@@ -52,6 +52,13 @@ def _evidence_beside(path: Path) -> Path | None:
     return next(filter(Path.is_file, (path.with_name(f"{stem}.evid") for stem in stems)), None)
 
 
+def refuse(reason: str, **values: object) -> None:
+    """Raise ValueError if any of these options was given, since it would be ignored."""
+    for name, value in values.items():
+        if value:
+            raise ValueError(f"--{name.replace('_', '-')} {reason}")
+
+
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Refuse, before any work is done, to write where it would fail or would destroy another file."""
     taken = {real_path(path) for path in inputs if path}

@@ -1,4 +1,4 @@
-"""`dualmrf predict`: segmenting pictures and volumes with a trained model."""
+"""`dualmrf predict`: segmenting pictures and volumes, or tagging a CoNLL file, with a trained model."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +13,16 @@ from dualmrf.runtime.threads import available_cores, for_each
 
 def predict_command(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file from `dualmrf train`.")],
-    images: Annotated[Path, Argument(metavar="IMAGES", help="A folder of pictures or volumes, or one.")],
-    output: Annotated[
-        Path, Option("--output", "-o", help="A folder for the masks, which look like the training masks.")
+    images: Annotated[
+        Path,
+        Argument(metavar="DATA", help="A folder of pictures or volumes, or one, or a CoNLL column file."),
     ],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", help="A folder for masks like the training masks, or a file for tagged text."
+        ),
+    ] = None,
     extras: options.Extras = None,
     probabilities: options.ProbabilitiesFolder = None,
     logits: options.LogitsFolder = None,
@@ -27,11 +33,29 @@ def predict_command(
     threads: options.Threads = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Segment pictures with a trained model."""
+    """Segment pictures or tag text with a trained model. Text that has labels is scored."""
+    from dualmrf.cli import tagger
+    from dualmrf.learning.estimator import CRF
+
+    crf = CRF.load(model)
+    if tagger.RECIPE_KEY in crf.recipe_:
+        options.refuse(
+            "is for pictures", extra=extras, probabilities=probabilities, logits=logits,
+            write_probabilities=write_probabilities,
+        )  # fmt: skip
+        options.check_outputs([output], [model, images])
+        _check_free([output] if output and not overwrite else [])
+        with live_progress("tagging"):
+            scores = tagger.tag_file(crf, model, images, output)
+        tagger.report_scores(*scores, as_json)
+        return
+
     from dualmrf.cli.case_files import case_files
     from dualmrf.cli.trained_model import TrainedModel
 
-    trained = TrainedModel(model)
+    trained = TrainedModel(crf, model)
+    if output is None:
+        raise ValueError("name a folder for the masks with --output")
     trained.check_inputs(len(extras or []), bool(probabilities or logits))
     cases = case_files(images, extras, probabilities, logits)
     masks = {name: output / (name + trained.mask_suffix(files.image)) for name, files in cases.items()}
@@ -42,9 +66,7 @@ def predict_command(
     }
     inputs = [images, *(path for files in cases.values() for path in files.paths)]
     _prepare([output, *filter(None, [write_probabilities])], inputs)
-    taken = [] if overwrite else [path for path in [*masks.values(), *chances.values()] if path.exists()]
-    if taken:
-        raise ValueError(f"{taken[0]} exists; choose another folder, or say --overwrite")
+    _check_free([] if overwrite else [*masks.values(), *chances.values()])
 
     cores = min(threads or available_cores(), available_cores())
     per_case, at_once = (cores, 1) if len(cases) < cores else (1, cores)
@@ -56,6 +78,12 @@ def predict_command(
         for_each(segment, list(cases), at_once)
     details = {"probabilities": list(map(str, chances.values()))} if chances else {}
     report({"masks": len(masks)}, as_json, masks=list(map(str, masks.values())), **details)
+
+
+def _check_free(paths: list[Path]) -> None:
+    for path in paths:
+        if path.is_file():
+            raise ValueError(f"{path} exists; choose another --output, or say --overwrite")
 
 
 def _prepare(folders: list[Path], inputs: list[Path]) -> None:

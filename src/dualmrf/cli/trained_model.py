@@ -26,8 +26,10 @@ _TILED_RECIPE = {"axes", "channels", "has_scores", "has_scene"}
 class TrainedModel:
     """A CRF, and the recipe for its features and masks."""
 
-    def __init__(self, path: Path) -> None:
-        self._crf = CRF.load(path).set_params(n_jobs=1)
+    def __init__(self, crf: CRF, path: Path) -> None:
+        """`path` is the file that the CRF came from."""
+        self._crf = crf
+        crf.n_jobs = 1  # the threads go to cases and tiles
         self._path, self._recipe = path, self._crf.recipe_
         version = self._recipe.get("features")
         self._is_tiled = version == TILED_VERSION

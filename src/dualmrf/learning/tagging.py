@@ -13,14 +13,14 @@ import numpy as np
 
 from dualmrf.engines.dense.engine import PADDING
 from dualmrf.learning.allowed import Allowed
-from dualmrf.learning.samples.attributes import Attributes, flattened
+from dualmrf.learning.samples.attributes import flattened
 from dualmrf.learning.samples.inputs import as_sample
 from dualmrf.learning.schema import Schema
 from dualmrf.runtime.arrays import Floats, Ints, ranges
 from dualmrf.runtime.run import check_memory, check_time
 
-_PLAIN_CALLS, _PLAIN_TOKENS = 10, 50_000
-_BATCH_ENTRIES = 30_000  # scores, which with their attributes' names then stay in the cache
+_PLAIN_CALLS, _PLAIN_TOKENS = 10, 30_000
+_BATCH_ENTRIES = 60_000  # scores, which then stay in the cache
 
 
 class Tagger:
@@ -50,9 +50,9 @@ class Tagger:
             try:
                 if any(as_sample(each).kind != "attributes" for each in batch):
                     return None
-                attributes = flattened(list(itertools.chain.from_iterable(batch)), skips_false=True)
+                tokens = list(itertools.chain.from_iterable(batch))
                 starts = list(itertools.accumulate(map(len, batch), initial=0))
-                states = self._best_states(attributes, np.array(starts), is_compiled)
+                states = self._best_states(tokens, np.array(starts), is_compiled)
             except (ValueError, TypeError):
                 return None
             labels = self._labels[states].tolist() if self._is_text else self._labels[states]
@@ -74,15 +74,15 @@ class Tagger:
                 yield sentences[begin:end]
                 begin, tokens = end, 0
 
-    def _best_states(self, attributes: Attributes, starts: Ints, is_compiled: bool) -> Ints:
+    def _best_states(self, tokens: list[Any], starts: Ints, is_compiled: bool) -> Ints:
         """Raises ValueError unless each sentence has a best path with a finite score."""
-        states, tokens = self._schema.states, int(starts[-1])
-        check_memory(8 * (tokens + states) * states, f"predicting with {states} states")
-        values = np.zeros((tokens + states) * states + PADDING)
+        states, count = self._schema.states, len(tokens)
+        check_memory(8 * (count + states) * states, f"predicting with {states} states")
+        values = np.zeros((count + states) * states + PADDING)
         rows = values[:-PADDING].reshape(-1, states)
-        nodes, table = rows[:tokens], rows[tokens:]
+        nodes, table = rows[:count], rows[count:]
         table[:] = self._schema.symmetrized(1, self._weights[self._schema.spans[1]]).reshape(table.shape)
-        (self._find_scores if is_compiled else self._find_plain_scores)(attributes, nodes)
+        (self._find_scores if is_compiled else self._find_plain_scores)(tokens, nodes)
         if not values.max() < np.inf:
             raise ValueError("a score is NaN or inf")
         if allowed := self._schema.allowed:
@@ -92,24 +92,25 @@ class Tagger:
             raise ValueError("every path is forbidden")
         return found
 
-    def _find_scores(self, attributes: Attributes, scores: Floats) -> None:
+    def _find_scores(self, tokens: list[Any], scores: Floats) -> None:
         from dualmrf.learning.samples.linear import find_scores
 
         weights = self._weights[self._schema.spans[0]]
-        find_scores(self._vocabulary.rows(attributes), weights, self._schema.pairs, scores)
+        find_scores(self._vocabulary.rows(tokens), weights, self._schema.pairs, scores)
 
-    def _find_plain_scores(self, attributes: Attributes, scores: Floats) -> None:
+    def _find_plain_scores(self, tokens: list[Any], scores: Floats) -> None:
         """The same product, from a list of all the weights that it takes."""
         count, (starts, states) = self._schema.states, self._schema.pairs
+        attributes = flattened(tokens)
         columns = self._vocabulary.plain_columns(attributes.names)
-        tokens = np.repeat(np.arange(len(scores)), np.diff(attributes.starts))
-        is_known = columns >= 0
-        columns, tokens, values = columns[is_known], tokens[is_known], attributes.values[is_known]
+        rows = np.repeat(np.arange(len(scores)), np.diff(attributes.starts))
+        is_kept = (columns >= 0) & (attributes.values != 0)
+        columns, rows, values = columns[is_kept], rows[is_kept], attributes.values[is_kept]
         firsts = starts[columns] if len(starts) else columns * count
         sizes = starts[columns + 1] - firsts if len(starts) else np.full(len(columns), count)
         check_memory(40 * int(sizes.sum()), f"predicting with {count} states")
         places = ranges(firsts, sizes)
-        entries = np.repeat(tokens * count, sizes) + (states[places] if len(starts) else places % count)
+        entries = np.repeat(rows * count, sizes) + (states[places] if len(starts) else places % count)
         with np.errstate(invalid="ignore", over="ignore"):
             terms = self._weights[places] * np.repeat(values, sizes)
         scores[:] = np.bincount(entries, terms, scores.size).reshape(scores.shape)

@@ -52,11 +52,11 @@ def group_by(keys: Ints, count: int) -> tuple[Ints, Ints]:
 
     order[starts[k]:starts[k + 1]] are the positions of key k, ascending.
     """
-    from dualmrf.runtime.counting_sort import counting_sort  # this module must not import Numba
+    from dualmrf.runtime.counting_sort import place_by_counting_sort  # so that this file needs no Numba
 
     starts = starts_of(np.bincount(keys, minlength=count))
     order = np.empty(len(keys), np.int64)
-    counting_sort(np.ascontiguousarray(keys, np.int64), starts.copy(), order)
+    place_by_counting_sort(np.ascontiguousarray(keys, np.int64), starts.copy(), order)
     return order, starts
 
 

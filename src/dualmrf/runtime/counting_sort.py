@@ -5,7 +5,7 @@ from dualmrf.runtime.jit import kernel
 
 
 @kernel
-def counting_sort(keys: Ints, next_places: Ints, order: Ints) -> None:
+def place_by_counting_sort(keys: Ints, next_places: Ints, order: Ints) -> None:
     """Put each position into `order` at its key's next place, which then moves on."""
     for position in range(len(keys)):
         order[next_places[keys[position]]] = position

@@ -1,5 +1,6 @@
 """Tokens as CRFsuite takes them: lists of strings, or dicts. Importing this does not import Numba."""
 
+import contextlib
 import functools
 import itertools
 import numbers
@@ -9,18 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.arrays import Floats, Ints, starts_of
 
 if TYPE_CHECKING:
     from dualmrf.learning.samples.hash_table import HashTable
-
-_NUMBERS = {bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64}
 
 
 class Attributes(NamedTuple):
     """Those of several tokens, end to end."""
 
-    names: list[Any]  # strings or bytes
+    names: list[str]
     starts: Ints  # per token, and one more
     values: Floats
 
@@ -33,12 +32,31 @@ class SparseRows(NamedTuple):
     indptr: Ints
 
 
-def attribute_names(tokens: Sequence[Any]) -> dict[str, None]:
-    """In the order of their first use."""
-    names = dict.fromkeys(flattened(tokens).names)
-    if set(map(type, names)) <= {str}:
-        return names
-    return dict.fromkeys(map(_as_name, names))
+def attribute_names(batches: Iterable[list[Any]]) -> dict[str, None]:
+    """Those in some lists of tokens, in the order of their first use."""
+    entries: dict[Any, None] = {}  # names, and the items of dicts, which are far quicker to tell apart
+    for tokens in batches:
+        entries |= _distinct_entries(tokens)
+    names: list[str] = []
+    for entry in entries:
+        if type(entry) is not tuple:
+            names.append(entry)
+        elif type(entry[0]) is str and type(entry[1]) is str:
+            names.append(":".join(entry))
+        else:
+            names += [name for name, _ in _named_values(dict([entry]), "")]
+    return dict.fromkeys(names)
+
+
+def _distinct_entries(tokens: list[Any]) -> dict[Any, None]:
+    kinds = set(map(type, tokens))
+    with contextlib.suppress(TypeError):  # values that nest have no hash
+        if kinds <= {list, tuple}:
+            names = dict.fromkeys(itertools.chain.from_iterable(tokens))
+            return names if set(map(type, names)) <= {str} else dict.fromkeys(map(_as_name, names))
+        if kinds == {dict}:
+            return dict.fromkeys(itertools.chain.from_iterable(map(dict.items, tokens)))
+    return dict.fromkeys(flattened(tokens).names)
 
 
 def attribute_checksum(tokens: Sequence[Any]) -> int:
@@ -58,14 +76,13 @@ class Vocabulary:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and self.names == other.names
 
-    def rows(self, attributes: Attributes) -> SparseRows:
-        """A row for each token, without the attributes that have no column. It uses `attributes` up."""
-        return self._table.rows(attributes)
+    def rows(self, tokens: list[Any], keeps_zeros: bool = False) -> SparseRows:
+        """A row for each token, without the attributes that have no column."""
+        return self._table.rows(tokens, keeps_zeros)
 
-    def plain_columns(self, names: list[Any]) -> Ints:
-        """Each name's column, or -1, with no kernel. It takes three times as long, in cache misses."""
-        texts = (_as_name(name) if isinstance(name, bytes) else name for name in names)
-        return np.fromiter(map(self._columns.get, texts, itertools.repeat(-1)), np.int64, len(names))
+    def plain_columns(self, names: list[str]) -> Ints:
+        """Each name's column, or -1, with no kernel."""
+        return np.fromiter(map(self._columns.get, names, itertools.repeat(-1)), np.int64, len(names))
 
     @functools.cached_property
     def _columns(self) -> dict[str, int]:
@@ -79,57 +96,21 @@ class Vocabulary:
         return HashTable(self.names)
 
 
-def attribute_matrix(tokens: Sequence[Any], vocabulary: Vocabulary) -> Any:
-    """A CSR matrix, without the attributes that have no column."""
+def attribute_matrix(tokens: list[Any], vocabulary: Vocabulary) -> Any:
+    """A CSR matrix, without the attributes that have no column. Values of zero are stored."""
     from scipy.sparse import csr_array
 
-    return csr_array(vocabulary.rows(flattened(tokens)), shape=(len(tokens), len(vocabulary.names)))
+    return csr_array(vocabulary.rows(tokens, keeps_zeros=True), shape=(len(tokens), len(vocabulary.names)))
 
 
-def flattened(tokens: Sequence[Any], skips_false: bool = False) -> Attributes:
-    """The tokens' attributes. A value of False adds nothing to a score, so it may be left out of those."""
-    kinds = set(map(type, tokens))
-    if kinds <= {list, tuple}:
-        names = functools.reduce(list.__iadd__, tokens, [])
-        return Attributes(names, _starts(tokens), np.ones(len(names)))
-    attributes = _of_flat_dicts(tokens, skips_false) if kinds == {dict} else None
-    if attributes is None:
-        named = [list(_named_values(token, "")) for token in tokens]
-        values = np.array([value for token in named for _, value in token])
-        attributes = Attributes([name for token in named for name, _ in token], _starts(named), values)
-    if not np.isfinite(attributes.values).all():
+def flattened(tokens: Sequence[Any]) -> Attributes:
+    """The attributes of any tokens. Raises ValueError for what is none."""
+    named = [list(_named_values(token, "")) for token in tokens]
+    values = np.array([value for token in named for _, value in token])
+    if not np.isfinite(values).all():
         raise ValueError("an attribute's value is NaN or inf")
-    return attributes
-
-
-def _starts(tokens: Sequence[Any]) -> Ints:
-    return np.fromiter(itertools.accumulate(map(len, tokens), initial=0), np.int32, len(tokens) + 1)
-
-
-def _of_flat_dicts(tokens: Sequence[dict[Any, Any]], skips_false: bool) -> Attributes | None:
-    """The usual case of `_named_values` in one loop: strings as keys, and strings or numbers as values.
-
-    Returns None for anything else.
-    """
-    if not set(map(type, set().union(*tokens))) <= {str}:
-        return None
-    skipped = False if skips_false else object()
-    names: list[str] = []
-    starts, places, others = [0], [], []
-    for token in tokens:
-        for key, value in token.items():
-            if type(value) is str:
-                names.append(f"{key}:{value}")
-            elif value is not skipped:
-                places.append(len(names))
-                others.append(value)
-                names.append(key)
-        starts.append(len(names))
-    if not set(map(type, others)) <= _NUMBERS:
-        return None
-    values = np.ones(len(names))
-    values[places] = others
-    return Attributes(names, np.array(starts, np.int32), values)
+    starts = starts_of(list(map(len, named))).astype(np.int32)
+    return Attributes([name for token in named for name, _ in token], starts, values)
 
 
 def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:

@@ -88,12 +88,15 @@ def summarise(examples: list[Example]) -> Summary:
     if not samples:
         return Summary(names, {}, None, ())
     sentences = [each.features[0] for each in samples if each.kind == "attributes"]
-    attributes: dict[str, None] = {}
-    for first in range(0, len(sentences), _SAMPLES_PER_CHECK):
-        check_time()
-        attributes |= attribute_names(list(itertools.chain(*sentences[first : first + _SAMPLES_PER_CHECK])))
+    attributes = attribute_names(_token_batches(sentences))
     bare = samples[0]._replace(features=[], listed=None, num_labels=None)
     return Summary(names, attributes, bare, samples[0].signature)
+
+
+def _token_batches(sentences: list[Any]) -> Iterator[list[Any]]:
+    for first in range(0, len(sentences), _SAMPLES_PER_CHECK):
+        check_time()
+        yield list(itertools.chain(*sentences[first : first + _SAMPLES_PER_CHECK]))
 
 
 class Shard:
@@ -147,6 +150,7 @@ class Shard:
         for batch in [each[0] for each in self.labelled] + self.distinct_inputs:
             check_time()
             batch.schema, matrix = schema, batch.features[0]
+            matrix.eliminate_zeros()  # flags that are False have shown their pairs, and add nothing more
             if np.diff(matrix.indptr).max() < _LONGEST_SORTED:
                 sort_by_pairs(matrix.indptr, matrix.indices, matrix.data, schema.pairs.starts)
         return self
