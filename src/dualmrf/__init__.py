@@ -23,6 +23,7 @@ from dualmrf.imaging.contrast import contrast_weights
 from dualmrf.imaging.segment import segment
 from dualmrf.imaging.segmenter import Segmenter
 from dualmrf.imaging.smoothing import learn_smoothing
+from dualmrf.imaging.weight_search import learn_weights
 from dualmrf.learning.samples.inputs import CliqueFeatures, GraphFeatures, GridFeatures
 from dualmrf.map.api import minimize
 from dualmrf.map.exact import best_labellings
@@ -90,6 +91,7 @@ __all__ = [
     "grid",
     "grid_offsets",
     "learn_smoothing",
+    "learn_weights",
     "marginal_map",
     "marginals",
     "minimize",

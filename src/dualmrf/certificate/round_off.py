@@ -118,10 +118,10 @@ def cut_error(arcs: float, largest_capacity: float) -> float:
 def filter_error(longest: int, size: float, kind: DTypeLike) -> float:
     """By how much a fully connected term can miss, if no sum is longer and its costs add up to `size`.
 
-    A filter sums positive numbers. This is twice the first-order bound, with room for the sums around it.
+    A filter sums positive numbers. This is the usual bound (Higham 2002, §4.2), for sums short enough that it
+    is below a tenth, with room for the steps around the filter.
     """
-    precision = float(np.finfo(kind).eps)
-    return (longest + 64) * precision * size + _SOFT_ERROR * size
+    return (1.2 * (longest + 64) * float(np.finfo(kind).eps) / 2 + _SOFT_ERROR) * size
 
 
 def log_z_error(size: float, count: float = 0) -> float:

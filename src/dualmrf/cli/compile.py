@@ -45,6 +45,11 @@ def _models(rng: np.random.Generator) -> Iterator[dm.Model]:
     yield from (counted, seamed, dm.grid(rng.random((6, 6, 2)), dm.Potts(), 0.4, periodic=True))
     yield dm.grid(rng.random((110, 110, 3)), dm.Potts(), 0.4, periodic=True)
     yield from (dm.grid(rng.random((*shape, 3)), dm.Potts(), 0.4) for shape in [(3, 3), (50,)])
+    for labels, dtype in itertools.product([2, 5, 12, 21], [np.float32, float]):
+        picture = dm.grid(rng.random((190, 190, labels)).astype(dtype), weights=0)
+        picture.add_dense(np.moveaxis(np.indices((190, 190)), 0, -1) / 3, 3)
+        picture.add_dense(rng.random((190, 190, 5)), 10)
+        yield picture
     constrained = dm.Model([3] * 40)
     constrained.add_unary(range(40), rng.random((40, 3)))
     constrained.add_factor(rng.permutation(40).reshape(20, 2), np.where(np.eye(3), np.inf, 0))

@@ -22,6 +22,9 @@ def learn_smoothing_command(
         str | None, Option(metavar="Z,Y,X", help="The size of a voxel, in place of the files'.")
     ] = None,
     neighbours: Annotated[int | None, Option(help="As for `dualmrf segment`.")] = None,
+    all_weights: Annotated[
+        bool, Option("--all-weights", help="Learn --long-range and --colours too.")
+    ] = False,
     threads: options.Threads = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -31,11 +34,14 @@ def learn_smoothing_command(
     from dualmrf.formats.cases import Folder, cases_in
     from dualmrf.formats.label_maps import read_labels
     from dualmrf.imaging.smoothing import Example, best_smoothing, smoothing_errors
+    from dualmrf.imaging.weight_search import best_weights
 
     given = {"probabilities": probabilities, "logits": logits, "labels": labels}
     hints = {role: Folder(path, role, role in SCORES) for role, path in given.items() if path}
     if len(hints) != 1:
         raise ValueError("give one of --probabilities, --logits and --labels")
+    if all_weights and labels:
+        raise ValueError("--all-weights needs --probabilities or --logits")
     truths, sizes = Folder(masks), segment_words.numbers(spacing, "--spacing")
     cases = cases_in(Folder(images), [truths, *hints.values()])
 
@@ -49,8 +55,15 @@ def learn_smoothing_command(
         keywords = {"spacing": own_sizes, "neighbours": neighbours, "has_channels": True}
         return Example(image.values, truth, scores | keywords)
 
+    examples = {name: functools.partial(load, name) for name in cases}
     with live_progress("learning"):
-        errors = smoothing_errors({name: functools.partial(load, name) for name in cases}, threads)
-    best = best_smoothing(errors)
-    fields = {"smoothing": best, "wrong_cells": errors[best], "wrong_without_smoothing": errors[0]}
-    report(fields, as_json, tried=list(errors.items()))
+        errors = smoothing_errors(examples, threads)
+        best = best_smoothing(errors)
+        weights, wrong = (
+            best_weights(examples, best, threads) if all_weights else ({"smoothing": best}, errors[best])
+        )
+    report(
+        weights | {"wrong_cells": wrong, "wrong_without_smoothing": errors[0]},
+        as_json,
+        tried=list(errors.items()),
+    )

@@ -53,6 +53,12 @@ def segment_command(
     smoothing: Annotated[
         float | None, _shape("The cost of a boundary between like neighbours.", least=0)
     ] = None,
+    long_range: Annotated[
+        float | None, _shape("Beside scores, the weight of like cells' votes.", least=0)
+    ] = None,
+    colours: Annotated[
+        float | None, _shape("Beside scores, the weight of each class's colours.", least=0)
+    ] = None,
     spacing: Annotated[
         str | None, _shape("The size of a voxel in mm, in place of the file's.", "Z,Y,X")
     ] = None,
@@ -79,6 +85,8 @@ def segment_command(
         area=segment_words.areas(area or [], written),
         inside=segment_words.nesting(inside or [], written),
         smoothing=smoothing,
+        long_range=long_range,
+        colours=colours,
         spacing=segment_words.numbers(spacing, "--spacing"),
         neighbours=neighbours,
         time_limit=time_limit,

@@ -40,6 +40,8 @@ class Settings(NamedTuple):
     area: dict[int, Area]
     inside: dict[int, int]
     smoothing: float | None
+    long_range: float | None
+    colours: float | None
     spacing: list[float] | None
     neighbours: int | None
     time_limit: float | None
@@ -133,6 +135,8 @@ def _segmenter(image: Picture, hints: dict[str, Any], voxel: Voxel | None, setti
         area=settings.area or None,
         inside=settings.inside or None,
         smoothing=settings.smoothing,
+        long_range=settings.long_range,
+        colours=settings.colours,
         spacing=(voxel.millimetres or voxel.spacing) if voxel else None,
         neighbours=settings.neighbours,
         has_channels=True,

@@ -13,7 +13,8 @@ from dualmrf.factors.base import Ability, Call, Cost, FactorGroup, Lowering, Too
 from dualmrf.factors.checks import LARGEST_COST, as_costs, as_numbers
 from dualmrf.factors.gaussian.explicit import ExplicitFilter
 from dualmrf.factors.gaussian.filter import Filter, blocks_of
-from dualmrf.factors.gaussian.permutohedral import MOST_FEATURES, PermutohedralFilter
+from dualmrf.factors.gaussian.lattice_diagonal import MOST_FEATURES
+from dualmrf.factors.gaussian.permutohedral import PermutohedralFilter
 from dualmrf.factors.gaussian.separable import SeparableFilter, grid_steps
 from dualmrf.factors.oracle import Oracle
 from dualmrf.runtime.arrays import Array, Floats, Ints, first_index, largest_size

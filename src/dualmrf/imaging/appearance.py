@@ -51,6 +51,11 @@ def with_channels(image: ArrayLike, has_channels: bool | None) -> Floats:
     return stretched(values[..., :1] if is_grey else values, _FARTHEST)
 
 
+def principal_axes(colours: Floats) -> Floats:
+    """(channels, 3): the directions in which the colours, (n, channels), vary most."""
+    return np.asarray(np.linalg.eigh(np.cov(colours.T))[1][:, -3:])
+
+
 class ColourModel:
     """Smoothed colour histograms. Channels beyond three are first reduced to their principal components."""
 
@@ -58,7 +63,7 @@ class ColourModel:
         """The bins of an image (*shape, channels) are finest near the colours of the labels above 0."""
         colours, of_objects = _near_the_objects(image.reshape(-1, image.shape[-1]), labels.ravel())
         if colours.shape[1] > 3:
-            components = np.linalg.eigh(np.cov(colours.T))[1][:, -3:]
+            components = principal_axes(colours)
             colours, of_objects = colours @ components, of_objects @ components
         self._shape = (_BINS[colours.shape[1]],) * colours.shape[1]
         # A few extreme pixels must not squeeze the rest into one bin, unless they are the object.
@@ -73,8 +78,15 @@ class ColourModel:
 
     def costs(self, labels: Ints, num_classes: int) -> Callable[[Cells], Floats]:
         """-log p(colour | class), (cells, num_classes), learnt from the labels that are not -1."""
-        members = (labels.ravel() == label for label in range(num_classes))
-        table = np.stack([self._class_costs(each) for each in members], axis=1, dtype=np.float32)
+        members = (self._bins[labels.ravel() == label] for label in range(num_classes))
+        return self._looked_up([self._class_costs(bins) for bins in members])
+
+    def costs_of_shares(self, cells: Ints, shares: Floats) -> Callable[[Cells], Floats]:
+        """Likewise, learnt from some cells, each of which has a share in each class: (cells, classes)."""
+        return self._looked_up([self._class_costs(self._bins[cells], own) for own in shares.T])
+
+    def _looked_up(self, columns: list[Floats]) -> Callable[[Cells], Floats]:
+        table = np.stack(columns, axis=1, dtype=np.float32)
         return lambda cells: table.take(self._bins[cells], axis=0)
 
     def costs_of_a_mask(self, labels: Ints, num_classes: int) -> Callable[[Cells], Floats]:
@@ -95,10 +107,10 @@ class ColourModel:
 
         return costs
 
-    def _class_costs(self, members: Array) -> Floats:
+    def _class_costs(self, bins: Ints, weights: Floats | None = None) -> Floats:
         from scipy.ndimage import gaussian_filter  # slow to import
 
-        counts = np.bincount(self._bins[members], minlength=int(np.prod(self._shape))).astype(float)
+        counts = np.bincount(bins, weights, minlength=int(np.prod(self._shape))).astype(float)
         density = gaussian_filter(counts.reshape(self._shape), self._shape[0] / 50).ravel()
         return np.asarray(-np.log(density / max(density.sum(), 1) + _STRAY / len(density)))
 

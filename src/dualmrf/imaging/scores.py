@@ -7,10 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.checks import as_numbers
+from dualmrf.factors.gaussian.filter import blocks_of
 from dualmrf.imaging.intensities import sampled_places
 from dualmrf.model.lazy_grid import Cells
 from dualmrf.runtime.arrays import Array, Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.run import thread_count
+from dualmrf.runtime.simd import entry
+from dualmrf.runtime.threads import for_each
 
 _LEAST_PROBABILITY = 1e-6  # a network's 0 is seldom a certainty
 _HIGHEST_COST = -math.log(_LEAST_PROBABILITY)
@@ -18,6 +22,7 @@ _CERTAIN = 1e-3  # a probability this near to 0 or 1 shows no doubt
 _ROUNDING = 0.01  # what storing or resampling may do to a probability
 _CHUNK = 2**15  # cells
 _STRETCH = 1.25  # by which one axis may be scaled more than another, past which they look swapped
+_ROUGHER = 1.3
 _MOST_CLASSES = 4096
 
 
@@ -35,12 +40,43 @@ class Scores:
     def costs(self, cells: Cells) -> Floats:
         """(cells, classes) in float32."""
         if self._own_shape == self._shape:
-            return self._to_costs(self._rows[cells].astype(np.float32, order="C"))
+            rows = (
+                self._rows[cells]
+                if isinstance(cells, slice) or not self._rows.flags.c_contiguous
+                else self._rows.take(cells, axis=0)
+            )
+            return self._to_costs(rows.astype(np.float32, order="C"))
         numbers = np.arange(cells.start, cells.stop) if isinstance(cells, slice) else cells
-        values = np.zeros((len(numbers), self._rows.shape[1]), np.float32)
+        values = np.empty((len(numbers), self._rows.shape[1]), np.float32)
         own_shape, shape = (np.array((1, *each)[-3:]) for each in (self._own_shape, self._shape))
-        _interpolate(self._rows, own_shape, shape, numbers, values)
+        _interpolate(
+            self._rows,
+            own_shape,
+            shape,
+            numbers,
+            np.empty(own_shape[2] * values.shape[1], np.float32),
+            values,
+        )
         return self._to_costs(values)
+
+    def likeliest_classes(self) -> Ints:
+        """The classes that are the likeliest in some cell, or both of two."""
+        if self.num_classes == 2:
+            return np.arange(2)
+
+        def winners(cells: slice) -> Ints:
+            return np.bincount(self._rows[cells].argmax(axis=1), minlength=self.num_classes)
+
+        chunks = blocks_of(len(self._rows), self.num_classes // 4 + 1)
+        return np.flatnonzero(np.sum(for_each(winners, chunks, thread_count()), axis=0))
+
+    def of_classes(self, classes: Ints) -> "Scores":
+        """The scores of two or more of the classes alone."""
+        if len(classes) == self.num_classes:
+            return self
+        return Scores(
+            self._rows.take(classes, axis=1).reshape(*self._own_shape, -1), self._shape, self._to_costs
+        )
 
     def hard_labels(self) -> Ints | None:
         """The labels, in the scores' own shape, if they show no doubt anywhere, as a mask does."""
@@ -80,10 +116,17 @@ def of_logits(logits: ArrayLike, shape: tuple[int, ...]) -> Scores:
 
 
 def _only_reading(views: list[Array], shape: tuple[int, ...]) -> Array:
-    """Logits have no sum that shows their axis of classes, so only the shape can tell."""
+    """Logits have no sum that shows their axis of classes, so their shape or their smoothness must tell."""
     if len(views) == 1 or views[0].shape[:-1] == shape:
         return views[0]
     even = [view for view in views if np.ptp(np.log(np.divide(shape, view.shape[:-1]))) <= math.log(_STRETCH)]
+    if len(even) == 2:  # scores differ more from class to class than from cell to cell
+        first, last = (np.abs(np.diff(view.astype(np.float32))).mean() for view in even)
+        even = [
+            view
+            for view, is_rougher in zip(even, [first > _ROUGHER * last, last > _ROUGHER * first], strict=True)
+            if is_rougher
+        ]
     if len(even) != 1:
         raise ValueError(
             f"the logits could have {views[0].shape[-1]} classes or {views[1].shape[-1]} for an image of "
@@ -206,22 +249,41 @@ def _subtract_largest(rows: Floats) -> None:
 
 
 @kernel
-def _interpolate(rows: Floats, own_shape: Ints, shape: Ints, cells: Ints, values: Floats) -> None:
-    """Trilinear, between the centres of cells that cover the same field of view."""
+def _interpolate(
+    rows: Floats, own_shape: Ints, shape: Ints, cells: Ints, line: Floats, values: Floats
+) -> None:
+    """Trilinear, between the centres of cells that cover the same field of view.
+
+    Cells on one line of the image share `line`, which holds the scores' line at that height.
+    """
+    first = end = 0  # the cells of the line that it holds
+    scale, count = own_shape[2] / shape[2], rows.shape[1]
     for place in range(len(cells)):
-        rest, x = divmod(cells[place], shape[2])
-        z, y = divmod(rest, shape[1])
-        for depth, depth_share in _nearest(z, own_shape[0], shape[0]):
-            for row, row_share in _nearest(y, own_shape[1], shape[1]):
-                for column, column_share in _nearest(x, own_shape[2], shape[2]):
-                    share = np.float32(depth_share * row_share * column_share)
-                    source = rows[(depth * own_shape[1] + row) * own_shape[2] + column]
-                    for label in range(len(source) if share else 0):
-                        values[place, label] += share * source[label]
+        if not first <= cells[place] < end:
+            number = cells[place] // shape[2]
+            first, end = number * shape[2], (number + 1) * shape[2]
+            _blend_lines(rows, own_shape, shape, number, line)
+        (left, left_share), (right, right_share) = _nearest(cells[place] - first, own_shape[2], scale)
+        for label in range(count):
+            values[place, label] = left_share * entry(line, left * count + label) + right_share * entry(
+                line, right * count + label
+            )
 
 
 @inline
-def _nearest(index: int, own_size: int, size: int) -> tuple[tuple[int, float], tuple[int, float]]:
-    position = min(max((index + 0.5) * own_size / size - 0.5, 0), own_size - 1)
+def _blend_lines(rows: Floats, own_shape: Ints, shape: Ints, number: int, line: Floats) -> None:
+    z, y = divmod(number, shape[1])
+    line[:] = 0
+    for depth, depth_share in _nearest(z, own_shape[0], own_shape[0] / shape[0]):
+        for row, row_share in _nearest(y, own_shape[1], own_shape[1] / shape[1]):
+            share, first = depth_share * row_share, (depth * own_shape[1] + row) * len(line)
+            for at in range(len(line) if share else 0):
+                line[at] += share * entry(rows, first + at)
+
+
+@inline
+def _nearest(index: int, own_size: int, scale: float) -> tuple[tuple[int, float], tuple[int, float]]:
+    position = min(max((index + 0.5) * scale - 0.5, 0), own_size - 1)
     below = int(position)
-    return (below, 1 - (position - below)), (min(below + 1, own_size - 1), position - below)
+    share = np.float32(position - below)
+    return (below, np.float32(1) - share), (min(below + 1, own_size - 1), share)

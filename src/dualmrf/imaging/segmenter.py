@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from dualmrf.certificate.results import Progress, Result
 from dualmrf.imaging import evidence, hints, scores
 from dualmrf.imaging.areas import Area
+from dualmrf.imaging.context import USUAL_WEIGHTS, Context, Weights
 from dualmrf.imaging.contrast import spare_sure_edges
 from dualmrf.imaging.evidence import Evidence
 from dualmrf.imaging.problem import SegmentationProblem
@@ -55,6 +56,8 @@ class Segmenter:
             up to 1.0, or text such as "12%", "40mm2", "500mm3" or "3mL".
         inside: {inner class: outer class}. An inner class touches only that, and other classes inside it.
         smoothing: the cost of a boundary between two like neighbours.
+        long_range, colours: beside probabilities or logits, the weights of the votes of like cells far and
+            near, and of each class's colours in this image. They are 0 in a volume, or if smoothing is 0.
         spacing: the size of a cell along each axis of the array, in mm if an area has a unit.
         neighbours: 4 or 8 (the default) in a picture, and 6 (the default), 18 or 26 in a volume.
         has_channels: by default, a last axis of up to 4 is taken for channels.
@@ -76,6 +79,8 @@ class Segmenter:
         area: Area | Mapping[int, Area] | None = None,
         inside: Mapping[int, int] | None = None,
         smoothing: float | None = None,
+        long_range: float | None = None,
+        colours: float | None = None,
         spacing: Sequence[float] | None = None,
         neighbours: int | None = None,
         has_channels: bool | None = None,
@@ -85,6 +90,8 @@ class Segmenter:
         given = [name for name, value in sources.items() if value is not None]
         if len(given) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
+        if (long_range or colours) and probabilities is None and logits is None:
+            raise ValueError("long_range and colours correct a network's probabilities or logits")
         if not given and scribbles is None and trimap is None and box is None:
             raise ValueError("say what to segment, with a trimap, scribbles, a box or probabilities")
         self._scene = scene = Scene(image, has_channels, mask, spacing, neighbours)
@@ -94,16 +101,26 @@ class Segmenter:
                 "the box covers the whole image, so nothing shows what the background looks like"
             )
         self._is_guessing = not given and self._guess is not self._known
+        self._scores: scores.Scores | None = None
         kind, found = self._read_evidence(probabilities, logits, labels, classes)
         smoothing = _USUAL_SMOOTHING[kind][len(scene.shape) - 2] if smoothing is None else smoothing
         check_number("smoothing", smoothing, 0)
+        self._context = self._context_for(
+            long_range,
+            colours,
+            smoothing,
+            [*_classes_in(area), *_classes_in(inside), *_outer_classes(inside)],
+        )
+        found = self._context.evidence(self._known) if self._context else found
         self._evidence = found or self._fit_classes(classes or 0, smoothing)
         weights = scene.weights(smoothing, has_contrast=classes is None)
         if kind == "scores" and len(scene.shape) == 2:  # a volume's smoothing is too weak to need it
-            spare_sure_edges(weights, scene.offsets, self._evidence.costs)
+            spare_sure_edges(
+                weights, scene.offsets, (self._context.plain if self._context else self._evidence).costs
+            )
         self._new_problem = functools.partial(SegmentationProblem, scene, weights, area, inside, keeps_flows)
         self._problem = self._new_problem(self._evidence, self._known)
-        if self._evidence.colours is None:
+        if self._evidence.colours is None and not self._context:
             scene.forget_pixels()
 
     @property
@@ -114,7 +131,7 @@ class Segmenter:
     @property
     def num_classes(self) -> int:
         """One more than the highest class number."""
-        return int(self.classes[-1]) + 1
+        return self._scores.num_classes if self._scores else int(self.classes[-1]) + 1
 
     @property
     def model(self) -> Model:
@@ -135,8 +152,9 @@ class Segmenter:
         if label is not None:
             check_number("label", label, 0, whole=True)
         is_new = label is not None and label not in self.classes
-        if is_new and (self._evidence.colours is None or (label or 0) >= 2**15 - 1):
-            raise ValueError(f"label must be one of the classes {self.classes.tolist()}, not {label}")
+        if is_new and not self._can_add(label or 0):
+            classes = [*range(self.num_classes)] if self._scores else self.classes.tolist()
+            raise ValueError(f"label must be one of the classes {classes}, not {label}")
         before = self._known.flat[cells]
         self._known.flat[cells] = -1 if label is None else label
         try:
@@ -150,10 +168,13 @@ class Segmenter:
 
     def relearn(self) -> None:
         """Learn each class's colours from all strokes so far. The next solve starts afresh."""
-        if self._evidence.colours is None:
-            raise ValueError("only colours that were learnt from marks can be learnt again")
-        guess = np.where(self._known >= 0, self._known, self._guess)
-        found = evidence.from_marks(guess, self._scene.pixels, self._scene.region)
+        if self._context:
+            found = self._context.evidence(self._known)
+        elif self._evidence.colours is None:
+            raise ValueError("only colours that were learnt from the image can be learnt again")
+        else:
+            guess = np.where(self._known >= 0, self._known, self._guess)
+            found = evidence.from_marks(guess, self._scene.pixels, self._scene.region)
         self._problem, self._evidence = self._new_problem(found, self._known), found
 
     def solve(
@@ -201,6 +222,8 @@ class Segmenter:
         if self.num_classes > len(self.classes):
             rows, own = np.zeros((len(rows), self.num_classes), np.float32), rows
             rows[:, self.classes] = own
+            if self._context:
+                self._context.restore(rows, self.classes)
         return rows.reshape(*self._scene.shape, -1)
 
     def _read_evidence(
@@ -232,7 +255,27 @@ class Segmenter:
             return "labels", evidence.cleaning(
                 scores.label_map(hard, scene.shape), np.arange(given.num_classes), scene.pixels, scene.region
             )
+        self._scores = given
         return "scores", Evidence(np.arange(given.num_classes), given.costs)
+
+    def _context_for(
+        self, long_range: float | None, colours: float | None, smoothing: float, named: list[object]
+    ) -> Context | None:
+        """None if the scores are taken as they are."""
+        is_usual = self._scores is not None and len(self._scene.shape) == 2 and smoothing > 0
+        weights = []
+        for name, weight, usual in zip(Weights._fields, (long_range, colours), USUAL_WEIGHTS, strict=True):
+            weights.append(usual * is_usual if weight is None else weight)
+            check_number(name, weights[-1], 0)
+        if self._scores is None or not any(weights):
+            return None
+        return Context(self._scene, self._scores, Weights(*np.minimum(weights, 1e6).tolist()), named)
+
+    def _can_add(self, number: int) -> bool:
+        """Whether a stroke can bring in this class."""
+        if self._context:
+            return number < self.num_classes
+        return self._evidence.colours is not None and number < 2**15 - 1
 
     def _fit_classes(self, count: int, smoothing: float) -> Evidence:
         check_number("classes", count, max(2, int(self._known.max()) + 1), whole=True)
@@ -254,3 +297,12 @@ class Segmenter:
         self._evidence = self._evidence._replace(costs=costs)
         self._problem = self._new_problem(self._evidence, self._known)
         return True
+
+
+def _classes_in(hint: object) -> list[object]:
+    """Those that `area` or `inside` is about."""
+    return list(hint) if isinstance(hint, Mapping) else [1] * (hint is not None)
+
+
+def _outer_classes(inside: object) -> list[object]:
+    return list(inside.values()) if isinstance(inside, Mapping) else []

@@ -6,7 +6,7 @@ a smoothing. Likelihood is not the error of the best labelling, so a line search
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ class Example(NamedTuple):
     keywords: Mapping[str, Any]
 
 
-_Examples = Mapping[str, Callable[[], Example]]
+Examples = Mapping[str, Callable[[], Example]]
 
 
 def learn_smoothing(
@@ -54,20 +54,28 @@ def learn_smoothing(
         keywords: others of `segment` that all images share, such as `spacing` and `neighbours`.
     """
     outputs = {"probabilities": probabilities, "logits": logits, "labels": labels}
+    return best_smoothing(smoothing_errors(examples_of(images, truths, outputs, keywords), threads))
+
+
+def examples_of(
+    images: Iterable[ArrayLike], truths: Iterable[ArrayLike],
+    outputs: Mapping[str, Iterable[ArrayLike] | None], keywords: Mapping[str, Any],
+) -> Examples:  # fmt: skip
+    """`outputs` holds a network's under the keyword that `segment` takes them by, and otherwise None."""
     given = {name: list(each) for name, each in outputs.items() if each is not None}
     if len(given) != 1:
-        raise ValueError("give one of probabilities, logits and labels, with an item for each image")
+        *others, last = outputs
+        raise ValueError(f"give one of {', '.join(others)} and {last}, with an item for each image")
     ((name, scores),), images, truths = given.items(), list(images), list(truths)
     if not len(images) == len(truths) == len(scores) > 0:
         raise ValueError(f"there are {len(images)} images, {len(truths)} truths and {len(scores)} {name}")
-    examples = {
+    return {
         f"image {at}": functools.partial(Example, image, truth, {name: own, **keywords})
         for at, (image, truth, own) in enumerate(zip(images, truths, scores, strict=True))
     }
-    return best_smoothing(smoothing_errors(examples, threads))
 
 
-def smoothing_errors(examples: _Examples, threads: int | None) -> dict[float, int]:
+def smoothing_errors(examples: Examples, threads: int | None) -> dict[float, int]:
     """{smoothing: wrong cells} for 0 and for each value that the search tried, in ascending order.
 
     Examples are named for the sake of errors, and are loaded one at a time.
@@ -93,24 +101,29 @@ def best_smoothing(errors: Mapping[float, int]) -> float:
     return tied[len(tied) // 2]
 
 
-def _total_errors(examples: _Examples, smoothings: list[float], threads: int | None) -> dict[float, int]:
-    errors = dict.fromkeys(smoothings, 0)
+def _total_errors(examples: Examples, smoothings: list[float], threads: int | None) -> dict[float, int]:
+    trials = [{"smoothing": smoothing} for smoothing in smoothings]
+    return dict(zip(smoothings, wrong_cells(examples, trials, threads), strict=True))
+
+
+def wrong_cells(examples: Examples, trials: Sequence[Mapping[str, float]], threads: int | None) -> list[int]:
+    """Over all the examples, for each set of further keywords of `segment`."""
+    errors = np.zeros(len(trials), int)
     for load in examples.values():
         example = load()
-        for smoothing in smoothings:
-            errors[smoothing] += _wrong_cells(example, smoothing, threads)
-    return errors
+        errors += np.array([_wrong_cells(example, trial, threads) for trial in trials], int)
+    return list(errors.tolist())
 
 
-def _wrong_cells(example: Example, smoothing: float, threads: int | None) -> int:
-    segmenter = Segmenter(example.image, smoothing=smoothing, keeps_flows=False, **example.keywords)
+def _wrong_cells(example: Example, trial: Mapping[str, Any], threads: int | None) -> int:
+    segmenter = Segmenter(example.image, keeps_flows=False, **{**example.keywords, **trial})
     result, truth = segmenter.solve(threads=threads), np.asarray(example.truth)
     if result.status == Status.INTERRUPTED:
         raise KeyboardInterrupt
     return int(np.count_nonzero((result.labels != truth) & (truth >= 0) & (result.labels >= 0)))
 
 
-def _likeliest_smoothing(examples: _Examples, threads: int | None) -> float:
+def _likeliest_smoothing(examples: Examples, threads: int | None) -> float:
     """The CRF's weight of a boundary over that of the unary costs, or 1 if they are not both positive."""
     from dualmrf.learning.estimator import CRF  # scikit-learn is slow to import
 

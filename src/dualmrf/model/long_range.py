@@ -64,7 +64,7 @@ class LongRange:
     def round_off(self, kind: DTypeLike) -> float:
         """By how much a mean cost can be wrong, if q has that precision."""
         return sum(
-            filter_error(term.filter.longest_sum, self._count * term.largest_cost, kind)
+            filter_error(term.filter.longest_sum, self._count * term.largest_cost / 2, kind)
             for term in self.terms
         )
 

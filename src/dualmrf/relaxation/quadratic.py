@@ -40,7 +40,7 @@ class ConvexRelaxation:
     def tangent(self) -> tuple[float, Floats]:
         """A constant and flat unary costs, whose sum is nowhere above the energy, round-off included."""
         long_range, slopes = self._long_range, self._linear + self._product
-        round_off = 4 * long_range.round_off(float) * self.x.shape[1]  # M can be L times as large as C
+        round_off = 16 * long_range.round_off(float) * self.x.shape[1]  # M can be L times as large as C
         with rounding_down():
             costs = self._unary + slopes.ravel()
         return long_range.constant - dot(self.x, self._product) / 2 - round_off, costs

@@ -22,7 +22,8 @@ class ExplicitFilter(Filter):
         kernel = np.exp(-squares / 2, where=squares < _FARTHEST, out=np.zeros_like(squares))
         norms = kernel.sum(axis=1) ** -0.5
         self._matrix = kernel * np.outer(norms, norms)
-        self.diagonal, self.longest_sum = self._matrix.diagonal().copy(), len(features)
+        self.diagonal = self._matrix.diagonal().copy()
+        self.size = self.longest_sum = len(features)
 
     def spread(self, values: Floats) -> Floats:
         with one_blas_thread():

@@ -20,6 +20,7 @@ class Filter(abc.ABC):
     precision, in two steps: `spread` leaves sums at a few nodes, and `add_rows` reads the results from those.
     """
 
+    size: int  # n
     diagonal: Floats  # (n,): A_ii
     longest_sum: int  # at least the roundings on the way from a value to a result
     granule = 1  # `add_rows` takes ranges that begin and end at multiples of this
@@ -34,15 +35,14 @@ class Filter(abc.ABC):
 
     def row_sums(self) -> Floats:
         """(n,): A @ 1."""
-        count = len(self.diagonal)
-        nodes, sums = self.spread(np.ones((count, 1))), np.empty(count)
+        nodes, sums = self.spread(np.ones((self.size, 1))), np.empty(self.size)
 
         def read(points: slice) -> None:
             rows = np.zeros((points.stop - points.start, padded(1)))
             self.add_rows(nodes, points, 1.0, rows)
             sums[points] = rows[:, 0]
 
-        for_each(read, blocks_of(count, padded(1), self.granule), thread_count())
+        for_each(read, blocks_of(self.size, padded(1), self.granule), thread_count())
         return sums
 
     @functools.cached_property

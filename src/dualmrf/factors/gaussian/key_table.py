@@ -28,9 +28,9 @@ class KeyTable:
             self.firsts, slots = firsts[:count].copy(), 4 * slots
 
     def find(self, keys: Ints) -> Ints:
-        """Their numbers, and the count of distinct keys for one that is not among those."""
-        numbers = np.empty(len(keys), np.int32)
-        _find(keys, self._slots, len(self.firsts), numbers)
+        """Their numbers, in their shape. A key that is not in the table gets the count of those that are."""
+        numbers = np.empty(keys.shape, np.int32)
+        _find(keys.ravel(), self._slots, len(self.firsts), numbers.ravel())
         return numbers
 
 

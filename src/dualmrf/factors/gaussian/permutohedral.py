@@ -4,71 +4,85 @@ Only the vertices that hold points are kept, so the blurs along different direct
 their product is not symmetric. The mean of the products in both orders is.
 """
 
+import math
+
 import numpy as np
 
 from dualmrf.factors.gaussian.filter import Filter
-from dualmrf.factors.gaussian.simplices import Simplices, simplices_of
-from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros, group_by
-from dualmrf.runtime.jit import inline, kernel, signed, trailing_zeros
+from dualmrf.factors.gaussian.key_table import KeyTable
+from dualmrf.factors.gaussian.lattice_diagonal import lattice_diagonal
+from dualmrf.factors.gaussian.simplices import neighbours_of, simplices_of
+from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
+from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.row_vectors import Lanes, lanes_for, load_up_to, padded, width_of
 from dualmrf.runtime.run import check_memory, thread_count
-from dualmrf.runtime.simd import entry, load, multiply_add, splat, store, total
-from dualmrf.runtime.threads import for_each, in_ranges
+from dualmrf.runtime.simd import entry, load, multiply_add, splat, store
+from dualmrf.runtime.threads import for_each
 
-MOST_FEATURES = 62  # so that a set of directions fits an integer
-_LONG_PATH = 2.0**-6  # a share; to end a shorter path early costs more than it saves
 _MOST_PARTS = 8
 _POINTS_PER_NODE = 16  # in a part of the points that is splatted apart, so that adding the parts is cheap
 
 
-class PermutohedralFilter(Filter):
-    """Its nodes are the vertices, (m + 1, padded columns). The last row stays zero."""
+class Permutohedral:
+    """The kernel before it is normalised. Nodes are vertices, (m + 1, padded columns); the last is zero."""
 
     def __init__(self, features: Floats) -> None:
         """`features` is (n, d)."""
-        self._lattice = lattice = simplices_of(features)
-        self.diagonal = np.empty(len(features))
-        self._num_nodes = lattice.neighbours.shape[2]
-        parts = min(max(len(features) // (_POINTS_PER_NODE * self._num_nodes), 2), _MOST_PARTS) // 2 * 2
-        self._limits = (len(features) * np.arange(parts + 1) // parts).tolist()
-        # The weights take up the normalisation. Rounded to float32, they are what defines the matrix.
-        np.multiply(lattice.weights, self.row_sums()[:, None] ** -0.5, out=lattice.weights)
-        points, starts = group_by(lattice.of_points, len(lattice.corners))
-        _fill_diagonal(lattice, points, starts, self.diagonal)
-        size = lattice.corners.shape[1]
-        crowds = np.bincount(lattice.corners.ravel(), np.diff(starts).repeat(size))
-        self.longest_sum = int(crowds.max()) + parts + 4 * size
+        (count, size), threads = features.shape, thread_count()
+        found = simplices_of(features, threads)
+        self.vertices = KeyTable(found.corners.ravel())
+        self.neighbours = neighbours_of(
+            self.vertices, found.corners.take(self.vertices.firsts), size, threads
+        )
+        self.simplices = found._replace(corners=self.vertices.numbers.reshape(-1, size + 1))
+        pairs = count // (2 * _POINTS_PER_NODE * self.neighbours.shape[2])
+        parts = 2 * min(max(pairs, 1), _MOST_PARTS // 2)  # never by the threads, which would change the sums
+        self._parts = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
     def spread(self, values: Floats) -> Floats:
-        shape, parts = (self._num_nodes, padded(values.shape[1])), len(self._limits) - 1
-        check_memory(
-            values.itemsize * (parts + 2) * shape[0] * shape[1], "the nodes of a fully connected term"
-        )
-        lattice, lanes, threads = self._lattice, lanes_for(shape[1]), thread_count()
+        """Splat and blur the points' values, (n, columns)."""
+        shape, threads = (self.neighbours.shape[2], padded(values.shape[1])), thread_count()
+        check_memory(values.itemsize * (len(self._parts) + 2) * math.prod(shape), "a fully connected term")
+        of_points, weights, corners, _ = self.simplices
 
-        def splat_part(part: int) -> Floats:
-            points, sums = slice(*self._limits[part : part + 2]), aligned_zeros(shape, values.dtype)
-            _splat(
-                lattice.of_points[points],
-                lattice.weights[points],
-                lattice.corners,
-                values[points],
-                sums,
-                lanes,
-            )
+        def splat_part(points: slice) -> Floats:
+            sums = aligned_zeros(shape, values.dtype)
+            _splat(of_points[points], weights[points], corners, values[points], sums, lanes_for(shape[1]))
             return sums
 
-        sums, twin, *others = for_each(splat_part, [*range(parts)], threads)
+        sums, twin, *others = for_each(splat_part, self._parts, threads)
         for part in twin, *others:
             sums += part
         twin[:] = sums
-        orders = [(sums, lattice.neighbours), (twin, lattice.neighbours[:, ::-1])]
+        orders = [(sums, self.neighbours), (twin, self.neighbours[:, ::-1])]
         forward, backward = for_each(lambda each: _blurred(*each), orders, threads)
         return np.add(forward, backward, out=forward)
 
     def add_rows(self, nodes: Floats, points: slice, scale: float, rows: Floats) -> None:
-        lattice, lanes = self._lattice, lanes_for(nodes.shape[1])
-        _slice(lattice.of_points[points], lattice.weights[points], lattice.corners, nodes, scale, rows, lanes)
+        """Slice at some of the points."""
+        of_points, weights, corners, _ = self.simplices
+        _slice(of_points[points], weights[points], corners, nodes, scale, rows, lanes_for(nodes.shape[1]))
+
+    def rows_at(self, nodes: Floats, features: Floats) -> Floats:
+        """Slice at any other features: (k, d) -> (k, padded columns)."""
+        of_points, weights, keys, _ = simplices_of(features, 1)
+        rows = aligned_zeros((len(features), nodes.shape[1]), nodes.dtype)
+        _slice(of_points, weights, self.vertices.find(keys), nodes, 1.0, rows, lanes_for(nodes.shape[1]))
+        return rows
+
+
+class PermutohedralFilter(Permutohedral, Filter):
+    """The weights take up the normalisation. Rounded to float32, they are what defines the matrix."""
+
+    def __init__(self, features: Floats) -> None:
+        super().__init__(features)
+        del self.vertices  # it is never sliced elsewhere, and the table is large
+        of_points, weights, corners, _ = self.simplices
+        self.size = len(features)
+        weights *= (self.row_sums() ** -0.5).astype(np.float32)[:, None]
+        self.diagonal = lattice_diagonal(self.simplices, self.neighbours)
+        crowds = np.bincount(corners.ravel(), np.bincount(of_points).repeat(corners.shape[1]))
+        self.longest_sum = int(crowds.max()) + _MOST_PARTS + 4 * corners.shape[1]
 
 
 def _blurred(nodes: Floats, neighbours: Ints) -> Floats:
@@ -122,64 +136,3 @@ def _slice(
                 mixed = multiply_add(node, entry(weights, point * size + corner), mixed)
             row = load(rows, point * width + at, width_of(lanes))
             store(rows, point * width + at, multiply_add(mixed, scale, row))
-
-
-def _fill_diagonal(lattice: Simplices, points: Ints, starts: Ints, diagonal: Floats) -> None:
-    """What each point gets back of its own value. Simplex s holds points[starts[s] : starts[s + 1]]."""
-    size = lattice.corners.shape[1]
-
-    def fill(begin: int, end: int) -> None:
-        blur = np.zeros((size, padded(size)))
-        _own_shares(lattice, points, starts[: end + 1], begin, blur, diagonal, lanes_for(size))
-
-    in_ranges(fill, len(lattice.corners), thread_count())
-
-
-@kernel
-def _own_shares(
-    lattice: Simplices, points: Ints, starts: Ints, begin: int, blur: Floats, diagonal: Floats, lanes: Lanes
-) -> None:
-    for simplex in range(begin, len(starts) - 1):
-        _blur_among_corners(lattice.corners[simplex], lattice.steps[simplex], lattice.neighbours, blur)
-        for point in points[starts[simplex] : starts[simplex + 1]]:
-            diagonal[point] = 2 * _quadratic_form(blur, lattice.weights[point], lanes)  # for both orders
-
-
-@inline
-def _quadratic_form(matrix: Floats, vector: Floats, lanes: Lanes) -> float:
-    value = 0.0
-    for at in range(0, len(vector), len(lanes)):
-        product = splat(0.0, matrix, width_of(lanes))
-        for row in range(len(vector)):
-            product = multiply_add(load(matrix[row], at, width_of(lanes)), vector[row], product)
-        value += total(product * load_up_to(vector, at, len(vector) - at, 0.0, lanes))
-    return value
-
-
-@inline
-def _blur_among_corners(corners: Ints, steps: Ints, neighbours: Ints, blur: Floats) -> None:
-    """blur[a, b] is what the blurs carry from corner a to b: forward along the steps between, or back."""
-    size, ahead, behind = len(corners), neighbours[0], neighbours[1]
-    every = (1 << size) - 1
-    for first in range(size):
-        vertex, last, directions = signed(corners[first]), first, 0
-        for _ in range(size):
-            blur[first, last] = _carried(ahead, vertex, directions) + _carried(
-                behind, vertex, every ^ directions
-            )
-            directions |= 1 << steps[last]
-            last = last + 1 if last + 1 < size else 0
-        blur[first, first] += _carried(ahead, vertex, every)
-
-
-@inline
-def _carried(neighbours: Ints, vertex: int, directions: int) -> float:
-    """The share that arrives by one step in each of a set of directions, or 0 if a vertex is missing."""
-    share, missing = 1.0, neighbours.shape[1] - 1
-    while directions:
-        vertex = entry(neighbours, trailing_zeros(directions) * (missing + 1) + vertex)
-        directions &= directions - 1
-        share /= 2
-        if share < _LONG_PATH and vertex == missing:
-            break
-    return share * (vertex != missing)

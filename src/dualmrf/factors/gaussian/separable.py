@@ -80,7 +80,7 @@ class SeparableFilter(Filter):
         self._axes = [_axis(shape[axis], steps[axis]) for axis in kept]
         self.diagonal = functools.reduce(np.multiply.outer, [axis.diagonal for axis in self._axes]).ravel()
         self.longest_sum = sum(axis.down.weights.shape[1] + 4 for axis in self._axes)
-        self.granule = math.prod(self._shape[1:])
+        self.size, self.granule = math.prod(shape), math.prod(self._shape[1:])
 
     def spread(self, values: Floats) -> Floats:
         shape = (*(len(axis.down.starts) for axis in self._axes), padded(values.shape[1]))

@@ -13,43 +13,58 @@ import numpy as np
 from dualmrf.factors.gaussian.key_table import KeyTable
 from dualmrf.runtime.arrays import Array, Floats, Ints, scrambled
 from dualmrf.runtime.jit import inline, kernel
-from dualmrf.runtime.run import check_memory, thread_count
+from dualmrf.runtime.run import check_memory
 from dualmrf.runtime.threads import for_each, in_ranges
 
 _BATCH = 256  # points that are placed together, one in each lane
 
 
 class Simplices(NamedTuple):
-    """Vertices are numbered in the order in which the points first reach them. Number m stands for none."""
+    """Those that hold some points. A vertex is a key at first, and then a number."""
 
     of_points: Ints  # (n,)
     weights: Floats  # (n, d + 1): each point's barycentric coordinates, in float32
     corners: Ints  # (simplices, d + 1): their vertices
     steps: Ints  # (simplices, d + 1): the direction that leads from each corner to the next, and round
-    neighbours: Ints  # (2, d + 1, m + 1): of each vertex, forward and backward in each direction
 
 
-def simplices_of(features: Floats) -> Simplices:
-    """For the features (n, d), in widths of the kernel."""
+def simplices_of(features: Floats, threads: int) -> Simplices:
+    """For the features (n, d), in widths of the kernel. The corners are keys."""
     count, size = features.shape
-    check_memory(count * (5 * size + 16), "the lattice of a fully connected term")
-    codes = scrambled(np.arange(1, 2 * size + 1)).reshape(2, size)  # of a step and of a rank, on each axis
+    check_memory(count * (5 * size + 24), "the lattice of a fully connected term")
     keys, ranks = np.empty(count, np.int64), np.empty((count, size), np.int8)
-    weights, basis = np.empty((count, size + 1), np.float32), _basis(size)
+    weights, basis, codes = np.empty((count, size + 1), np.float32), _basis(size), _codes(size)
 
     def place(begin: int, end: int) -> None:
         work = np.empty((2, size + 2, _BATCH)), np.empty((size + 1, _BATCH), np.int64)
-        _place(
-            features[begin:end], basis, codes, keys[begin:end], ranks[begin:end], weights[begin:end], *work
-        )
+        own = (each[begin:end] for each in (features, keys, ranks, weights))
+        _place(*own, basis, codes, *work)
 
-    in_ranges(place, count, thread_count())
+    in_ranges(place, count, threads)
     table = KeyTable(keys)
     check_memory(len(table.firsts) * (size + 1) * (64 + 8 * size), "the lattice of a fully connected term")
-    corner_keys, steps = _corner_keys(keys[table.firsts], ranks[table.firsts], codes)
-    vertices = KeyTable(corner_keys.ravel())
-    neighbours = _neighbours(vertices, corner_keys.take(vertices.firsts), codes[0])
-    return Simplices(table.numbers, weights, vertices.numbers.reshape(-1, size + 1), steps, neighbours)
+    return Simplices(table.numbers, weights, *_corner_keys(keys[table.firsts], ranks[table.firsts], codes))
+
+
+def neighbours_of(vertices: KeyTable, keys: Ints, size: int, threads: int) -> Ints:
+    """(2, d + 1, m + 1): forward and backward in each direction, for m keys. Number m stands for none."""
+    count, codes = len(keys), _codes(size)[0]
+    moves = np.append(codes, (-codes).sum())
+    neighbours = np.full((2, size + 1, count + 1), count, np.int32)
+
+    def link(direction: int) -> None:
+        ahead, behind = neighbours[:, direction]
+        ahead[:count] = vertices.find(keys + moves[direction])
+        behind[ahead] = np.arange(count + 1)
+        behind[count] = count
+
+    for_each(link, [*range(size + 1)], threads)
+    return neighbours
+
+
+def _codes(size: int) -> Ints:
+    """(2, d): what a step along each axis adds to a key, and what a rank of its fraction does."""
+    return scrambled(np.arange(1, 2 * size + 1)).reshape(2, size)
 
 
 def _basis(size: int) -> Floats:
@@ -68,24 +83,9 @@ def _corner_keys(keys: Ints, ranks: Ints, codes: Ints) -> tuple[Ints, Ints]:
     return np.cumsum(moves, axis=1, out=moves), steps
 
 
-def _neighbours(vertices: KeyTable, keys: Ints, codes: Ints) -> Ints:
-    count = len(keys)
-    moves = np.append(codes, (-codes).sum())
-    neighbours = np.full((2, len(moves), count + 1), count, np.int32)
-
-    def link(direction: int) -> None:
-        ahead, behind = neighbours[:, direction]
-        ahead[:count] = vertices.find(keys + moves[direction])
-        behind[ahead] = np.arange(count + 1)
-        behind[count] = count
-
-    for_each(link, [*range(len(moves))], thread_count())
-    return neighbours
-
-
 @kernel
 def _place(
-    features: Floats, basis: Floats, codes: Ints, keys: Ints, ranks: Ints, weights: Floats,
+    features: Floats, keys: Ints, ranks: Ints, weights: Floats, basis: Floats, codes: Ints,
     reals: Floats, wholes: Ints,
 ) -> None:  # fmt: skip
     """Find each point's simplex and weights. A rank counts the larger fractions."""

@@ -1,0 +1,113 @@
+"""A network's scores, corrected by what the picture itself shows.
+
+Mean field on a sample of the cells estimates each class's colours and the votes of `votes.py`. Those are
+then held fixed, and become part of the unary costs, so the grid is still solved with a certificate.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmrf.factors.gaussian.filter import blocks_of
+from dualmrf.imaging.appearance import ColourModel
+from dualmrf.imaging.evidence import Evidence, labels_of
+from dualmrf.imaging.scene import Scene
+from dualmrf.imaging.scores import Scores
+from dualmrf.imaging.votes import Votes
+from dualmrf.model.lazy_grid import Cells
+from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.memory import require_memory
+from dualmrf.runtime.run import thread_count
+from dualmrf.runtime.soft_minima import soft_row_minima
+from dualmrf.runtime.threads import for_each
+
+_ROUNDS = 1
+_MOST_CORRECTION = 5.0  # nats, so that a network that is sure has the last word
+_STEP = np.float32(1 / 32)  # in which corrections are kept, as a byte each
+
+
+class Weights(NamedTuple):
+    """Of the two corrections."""
+
+    long_range: float
+    colours: float
+
+
+USUAL_WEIGHTS = Weights(long_range=4.0, colours=0.5)
+
+
+class Context:
+    """It leaves out the classes that the network prefers nowhere, which are most in most pictures."""
+
+    def __init__(self, scene: Scene, scores: Scores, weights: Weights, named: list[object]) -> None:
+        """The classes that are `named` by other hints are kept too."""
+        self._scene, self._scores, self._weights = scene, scores, weights
+        self._kept = {0, *scores.likeliest_classes().tolist(), *named}
+        self.num_classes = scores.num_classes
+
+    def evidence(self, known: Ints) -> Evidence:
+        """`known` holds class numbers, (*shape), or -1. Sets `plain` to the same classes' own scores."""
+        kept = self._kept | set(np.unique(known[known >= 0]).tolist())
+        classes = np.array([number for number in range(self.num_classes) if number in kept])
+        classes = classes if len(classes) > 1 else np.arange(2)
+        self.plain = self._scores.of_classes(classes)
+        return Evidence(
+            classes, _corrected(self._scene, self.plain, labels_of(known, classes), self._weights)
+        )
+
+    def restore(self, rows: Floats, classes: Ints) -> None:
+        """In probabilities (cells, all classes) of these classes alone, give the others the network's."""
+        for cells in blocks_of(len(rows), self.num_classes):
+            others = np.exp(-self._scores.costs(cells)) * rows[cells].sum(axis=1, keepdims=True)
+            others[:, classes] = 0
+            others[rows[cells].max(axis=1) == 1] = 0  # a marked cell stays certain
+            rows[cells] = rows[cells] * (1 - others.sum(axis=1, keepdims=True)) + others
+
+
+def _corrected(scene: Scene, scores: Scores, known: Ints, weights: Weights) -> Callable[[Cells], Floats]:
+    """Like `scores.costs`. `known` holds labels."""
+    size, count = known.size, scores.num_classes
+    require_memory(size * (count + 2), "correcting the scores")
+    votes = Votes(scene)
+    own = scores.costs(votes.voters).astype(float)
+    marks = known.take(votes.voters)[:, None]
+    own[(marks >= 0) & (marks != np.arange(count))] = np.inf
+    shares = soft_row_minima(own)[1]
+    palette = ColourModel(scene.pixels, np.zeros(1, np.int8))
+    colours = palette.costs_of_shares(votes.voters, shares * votes.is_counted[:, None])
+
+    def corrections(cells: Ints, ayes: Floats) -> Ints:
+        steps = np.empty(ayes.shape, np.uint8)
+        _in_steps(np.float32(weights.colours) * colours(cells) - np.float32(weights.long_range) * ayes, steps)
+        return steps
+
+    ayes = np.zeros(own.shape, np.float32)
+    for round_ in range(_ROUNDS + 1):
+        ayes = votes.of_voters() if round_ else ayes
+        votes.cast(soft_row_minima(own + _STEP * corrections(votes.voters, ayes))[1])
+
+    def fill(chunk: slice) -> None:
+        cells = np.arange(chunk.start, chunk.stop)
+        table[chunk] = corrections(cells, votes.at(cells))
+
+    table = np.empty((size, count), np.uint8)
+    for_each(fill, blocks_of(size, max(count, 4)), thread_count())
+    return lambda cells: (
+        scores.costs(cells)
+        + _STEP * (table[cells] if isinstance(cells, slice) else table.take(cells, axis=0))
+    )
+
+
+@kernel
+def _in_steps(corrections: Floats, steps: Ints) -> None:
+    """How far each lies above the least in its row."""
+    for cell in range(len(steps)):
+        low = corrections[cell, 0]
+        for label in range(steps.shape[1]):
+            low = min(low, corrections[cell, label])
+        for label in range(steps.shape[1]):
+            steps[cell, label] = int(
+                min(corrections[cell, label] - low, _MOST_CORRECTION) * (1 / _STEP) + 0.5
+            )

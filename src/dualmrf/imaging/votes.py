@@ -1,0 +1,79 @@
+"""What the rest of a picture says of a cell's class: the votes of cells that are near and alike.
+
+Two fully connected Potts terms with one weight: a reward on position and colour, as in Krähenbühl and Koltun
+(2011), and an equal penalty on position alone. So only colour speaks, and where it says nothing, a small
+object is not outvoted. The voters are a coarse grid of cells, and the time is linear in the picture's size.
+"""
+
+import math
+
+import numpy as np
+
+from dualmrf.factors.gaussian.permutohedral import Permutohedral
+from dualmrf.factors.gaussian.separable import SeparableFilter
+from dualmrf.imaging.appearance import principal_axes
+from dualmrf.imaging.scene import Scene
+from dualmrf.imaging.scores import Scores
+from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.row_vectors import padded
+
+_VOTERS = 30_000
+_REACH = 0.08  # of the picture's mean side
+_LIKENESS = 0.03  # of the range of the colours
+_DOUBT = 2.0  # the weight of the voters that a lone colour is assumed to have, who say nothing
+
+
+class Votes:
+    """`voters` holds flat cells. A vote is how much commoner a class is among like cells than among all."""
+
+    def __init__(self, scene: Scene) -> None:
+        shape, self._pixels = np.array(scene.shape), scene.pixels.reshape(-1, scene.pixels.shape[-1])
+        sides = shape * (1 if scene.spacing is None else scene.spacing)
+        self._shape, self._steps = scene.shape, sides / shape / (_REACH * math.exp(np.log(sides).mean()))
+        counts = np.ceil(shape / max(shape.prod() / _VOTERS, 1) ** (1 / len(shape))).astype(int)
+        lines = [
+            ((np.arange(count) + 0.5) * length / count).astype(int)
+            for count, length in zip(counts, shape, strict=True)
+        ]
+        self.voters = np.ravel_multi_index(np.ix_(*lines), scene.shape).ravel()
+        self._counts = tuple(counts.tolist())
+        self.is_counted = (
+            np.ones(len(self.voters), bool) if scene.region is None else scene.region.take(self.voters)
+        )
+        self._axes = principal_axes(self._pixels[self.voters]) if self._pixels.shape[1] > 3 else None
+        self._alike = Permutohedral(self._features(self.voters))
+        self._near = SeparableFilter(self._counts, (self._steps * shape / counts).tolist())
+
+    def cast(self, shares: Floats) -> None:
+        """Let the voters vote with their share in each class, (voters, classes)."""
+        ballots = (
+            np.column_stack([shares, np.ones(len(shares))]).astype(np.float32) * self.is_counted[:, None]
+        )
+        self._nodes, self._classes = self._alike.spread(ballots), shares.shape[1]
+        sums = np.zeros((len(ballots), padded(ballots.shape[1])), np.float32)
+        self._near.add_rows(self._near.spread(ballots), slice(0, len(ballots)), 1.0, sums)
+        self._usual = sums[:, : self._classes] / np.maximum(sums[:, self._classes, None], 1e-20)
+
+    def of_voters(self) -> Floats:
+        """(voters, classes), between -1 and 1."""
+        sums = np.zeros((len(self.voters), self._nodes.shape[1]), np.float32)
+        self._alike.add_rows(self._nodes, slice(None), 1.0, sums)
+        return self._excess(sums, self._usual)
+
+    def at(self, cells: Ints) -> Floats:
+        """(cells, classes), likewise."""
+        usual = Scores(self._usual.reshape(*self._counts, -1), self._shape, lambda rows: rows).costs(cells)
+        return self._excess(self._alike.rows_at(self._nodes, self._features(cells)), usual)
+
+    def _excess(self, sums: Floats, usual: Floats) -> Floats:
+        turnout = sums[:, self._classes, None]
+        return np.asarray((sums[:, : self._classes] - turnout * usual) / (turnout + np.float32(_DOUBT)))
+
+    def _features(self, cells: Ints) -> Floats:
+        colours = self._pixels.take(cells, axis=0)
+        colours = colours if self._axes is None else colours @ self._axes
+        features = np.empty((len(cells), len(self._shape) + colours.shape[1]), np.float32)
+        for axis, places in enumerate(np.unravel_index(cells, self._shape)):
+            features[:, axis] = places * self._steps[axis]
+        features[:, len(self._shape) :] = colours / _LIKENESS
+        return features
