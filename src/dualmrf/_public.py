@@ -22,6 +22,7 @@ from dualmrf.imaging.segmenter import Segmenter
 from dualmrf.imaging.smoothing import learn_smoothing
 from dualmrf.imaging.weight_search import learn_weights
 from dualmrf.learning.estimator import CRF
+from dualmrf.learning.samples.extra_factors import WithFactors
 from dualmrf.learning.samples.inputs import CliqueFeatures, GraphFeatures, GridFeatures
 from dualmrf.map.api import minimize
 from dualmrf.map.exact import best_labellings
@@ -70,6 +71,7 @@ __all__ = [
     "TruncatedLinear",
     "TruncatedQuadratic",
     "UnsupportedModelError",
+    "WithFactors",
     "best_labellings",
     "bethe_entropy",
     "contrast_weights",
