@@ -122,7 +122,9 @@ class _Chains(_Part):
         batch, states = self._batch, self._engine.best_states(self._scores(weights, is_clamped))
         if states.min() < 0:  # scores overflow
             return _Found(self._planes(self._reference, np.zeros(len(batch.weights)), workspace), math.inf)
-        errors = np.add.reduceat(self._is_wrong[np.arange(batch.size), states], batch.starts[:-1], dtype=float)
+        errors = np.add.reduceat(
+            self._is_wrong[np.arange(batch.size), states], batch.starts[:-1], dtype=float
+        )
         return _Found(self._planes(states, batch.weights * errors, workspace), 0.0)
 
 
