@@ -12,6 +12,8 @@ from dualmrf.torch import CRF, GridCRFLoss, contrast_weights, crf_loss
 
 _CLASSES, _SIDE = 21, 64
 
+torch.set_num_threads(1)  # on a busy machine, a second thread makes pytorch-crf several times slower
+
 
 def _step(layer, emissions, tags, mask):
     loss = -layer(emissions, tags, mask)

@@ -86,7 +86,7 @@ class CRF(torch.nn.Module):  # type: ignore[misc]
         def solve(*scores: Array) -> tuple[Floats, Pullback]:
             losses, pullback = sequence_losses(self._batch(scores, kept), codes, token_weights)
             if self.allowed is not None and codes.ndim == 2:
-                for row in np.flatnonzero(losses == np.inf):
+                for row in np.flatnonzero(losses == np.inf).tolist():
                     self._require_allowed(row, codes[row][kept[row]])
             return -losses, lambda outer: pullback(-outer)
 

@@ -77,10 +77,10 @@ def _weighted_gradient(part: _Part, outer: Floats) -> Floats:
         return part.gradient * np.nan
     weights = np.where(part.losses < np.inf, outer, 0)
     if (weights == weights[:1]).all():
-        return part.gradient * weights[:1].sum()
+        return part.gradient * float(weights[:1].sum())
     with one_blas_thread():
         signs = [sign for sign in (1, -1) if (sign * weights > 0).any()]
-        return np.add.reduce([sign * part.solve((sign * weights).clip(0))[1] for sign in signs])
+        return np.asarray(sum(sign * part.solve((sign * weights).clip(0))[1] for sign in signs))
 
 
 def sequence_marginals(batch: Sequences) -> Floats:

@@ -87,7 +87,8 @@ def tied_grid_bound(
     _sweep(grid, sweeps, tol)
     found = _Gradients(*map(np.zeros_like, (grid.scores, grid.tables[0], grid.weights)))
     bound = _find_gradients(grid, found)
-    by_tables, by_weights = [np.zeros(each.shape) for each in tables], [np.zeros(w.shape) for w in weights]
+    by_tables: list[Floats] = [np.zeros(each.shape) for each in tables]
+    by_weights: list[Floats] = [np.zeros(each.shape) for each in weights]
     for at, (axis, middle) in enumerate(zip(axes, middles, strict=True)):
         bound += middle * weights[axis].sum()
         by_tables[axis] = found.tables[at, :states, :states]
