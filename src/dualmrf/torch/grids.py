@@ -13,10 +13,10 @@ from dualmrf.learning.footprint import inference_bytes
 from dualmrf.learning.oracles.sum_product import converged_marginals, expected_score
 from dualmrf.learning.samples.graph import SampleGraph, grid_rho, is_binary_grid
 from dualmrf.learning.samples.inputs import Sample
-from dualmrf.learning.workers import Threads
 from dualmrf.runtime.arrays import Array, Floats, Ints
 from dualmrf.runtime.blas import one_blas_thread
 from dualmrf.runtime.run import check_memory, check_number
+from dualmrf.runtime.workers import Threads
 from dualmrf.torch.bridge import Pullback, as_array, as_result, differentiable, thread_count, widened
 
 DEFAULT_SWEEPS = 10
