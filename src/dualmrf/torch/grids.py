@@ -1,5 +1,6 @@
 """The reweighted likelihood and marginals of a batch of grids, whose samples threads share."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ _SETTLED = 1e-7  # a change in probability
 
 class _Value(NamedTuple):
     value: float
-    gradients: list[Floats]  # by each of a sample's arrays
+    gradients: list[Floats]  # by each of a sample's arrays; none if the value is infinite
 
 
 class Grids:
@@ -62,29 +63,7 @@ class Grids:
 
     def losses(self, labels: Ints, lengths: Ints) -> Any:
         """A tensor (batch,). `labels` is negative where unknown, and `lengths` cuts the first axis short."""
-
-        def solve(*arrays: Array) -> tuple[Floats, Pullback]:
-            gradients = [np.zeros(each.shape, each.dtype) for each in arrays]
-
-            def solve_one(at: int) -> float:
-                if not labels[at, : lengths[at]].size:
-                    return 0.0
-                loss = self._loss(self._sample(arrays, at, lengths[at]), labels[at, : lengths[at]])
-                for target, own in zip(
-                    self._sample(gradients, at, lengths[at]), loss.gradients, strict=False
-                ):
-                    target[:] = own
-                return loss.value
-
-            def pullback(outer: Floats) -> list[Array]:
-                return [
-                    each * outer.astype(each.dtype).reshape(-1, *[1] * (each.ndim - 1)) for each in gradients
-                ]
-
-            with one_blas_thread():
-                return np.array(Threads(thread_count()).fetch(solve_one, [*range(len(labels))])), pullback
-
-        return differentiable(solve, *self._inputs)
+        return differentiable(functools.partial(self._solve, labels, lengths), *self._inputs)
 
     def marginals(self) -> Any:
         """A tensor in the shape of the scores, with no gradient."""
@@ -100,6 +79,22 @@ class Grids:
         with one_blas_thread():
             Threads(thread_count()).fetch(fill, [*range(len(probabilities) if probabilities.size else 0)])
         return as_result(probabilities, self._inputs)
+
+    def _solve(self, labels: Ints, lengths: Ints, *arrays: Array) -> tuple[Floats, Pullback]:
+        gradients = [np.zeros(each.shape, each.dtype) for each in arrays]
+
+        def solve_one(at: int) -> float:
+            codes = labels[at, : lengths[at]]
+            if not codes.size:
+                return 0.0
+            loss = self._loss(self._sample(arrays, at, len(codes)), codes)
+            for target, own in zip(self._sample(gradients, at, len(codes)), loss.gradients, strict=False):
+                target[:] = own
+            return loss.value
+
+        with one_blas_thread():
+            losses = Threads(thread_count()).fetch(solve_one, [*range(len(labels))])
+        return np.array(losses), lambda outer: [_scaled(each, outer) for each in gradients]
 
     def _should_tie(
         self, shape: list[int], states: int, tables: Sequence[Any], weights: Sequence[Any]
@@ -167,6 +162,11 @@ def check_options(rho: float | None, sweeps: int | None) -> None:
         check_number("rho", rho, 1e-6)
     if sweeps is not None:
         check_number("sweeps", sweeps, 1, whole=True)
+
+
+def _scaled(gradient: Array, outer: Floats) -> Array:
+    """Each sample's part times its entry of `outer`, in the gradient's own precision."""
+    return np.asarray(gradient * outer.astype(gradient.dtype).reshape(-1, *[1] * (gradient.ndim - 1)))
 
 
 def _checked_sample(arrays: list[Array]) -> list[Floats]:
