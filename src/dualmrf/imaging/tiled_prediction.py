@@ -9,7 +9,7 @@ import numpy as np
 
 from dualmrf.imaging.tile_features import TileFeatures
 from dualmrf.imaging.tiles import Box, tiles_of, with_margin
-from dualmrf.learning.footprint import grid_bytes
+from dualmrf.learning.footprint import grid_prediction_bytes
 from dualmrf.runtime.arrays import Array
 from dualmrf.runtime.threads import for_each
 
@@ -23,7 +23,7 @@ def predict_by_tiles(
 ) -> Array:  # fmt: skip
     """Each cell's place in `crf.classes_`, as bytes (*shape). Fills `probabilities`, (*shape, classes)."""
     shape, margin = features.shape, _MARGINS[len(features.shape)]
-    per_cell = 2 * features.bytes_per_cell + sum(grid_bytes(len(shape), len(crf.classes_)))
+    per_cell = 2 * features.bytes_per_cell + grid_prediction_bytes(len(shape), len(crf.classes_))
     places = np.empty(shape, np.uint8)
 
     def predict(box: Box) -> None:

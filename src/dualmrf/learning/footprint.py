@@ -9,6 +9,7 @@ from dualmrf.learning.schema import Schema
 from dualmrf.runtime.run import check_memory
 
 _COPIES = 5  # of a batch's scores, that inference or the preconditioner holds at once
+NODE_COPIES = 4  # of the nodes' scores, where only their marginals are wanted
 _BYTES_PER_SLOT = 100  # of the graph's layout, for each member of each clique
 _SOLVER_VECTORS = 30  # of the weights' size: L-BFGS's pairs, gradients, and the preconditioner
 _VECTORS_PER_SHARD = 3  # its labels' sums, its marginals' sums and its curvatures
@@ -28,6 +29,12 @@ def grid_bytes(axes: int, states: int) -> tuple[float, float]:
     """For each cell of a grid: the messages that are kept, and what inference needs while it runs."""
     per_slot = 8 if states == 2 else _pair_slot_bytes(states)
     return 2 * axes * per_slot, inference_bytes(states + axes * states**2)
+
+
+def grid_prediction_bytes(axes: int, states: int) -> float:
+    """For each cell of a grid, to find the cells' marginals. Beyond two states, tables are held only once."""
+    kept, running = grid_bytes(axes, states)
+    return kept + (running if states == 2 else 8 * (NODE_COPIES * states + axes * states**2))
 
 
 def _pair_slot_bytes(states: int) -> int:
@@ -51,7 +58,7 @@ def require_training_memory(samples: Sequence[Sample], schema: Schema, threads: 
     """
     is_listed = is_dual or schema.rho not in (None, 1)
     counts = sorted(score_count(sample, schema.states, is_listed) for sample in samples)
-    kept = sum(_message_bytes(sample, schema) for sample in samples) + 2 * 8 * sum(counts) * is_dual
+    kept = sum(message_bytes(sample, schema) for sample in samples) + 2 * 8 * sum(counts) * is_dual
     check_memory(kept + inference_bytes(sum(counts[-threads:])), f"training with {schema.states} states")
 
 
@@ -60,13 +67,13 @@ def require_prediction_memory(
 ) -> None:
     """Raise TooLargeError unless inference on the largest samples fits. See `score_count` for the flag."""
     largest = sorted(
-        inference_bytes(score_count(sample, schema.states, is_listed)) + _message_bytes(sample, schema)
+        inference_bytes(score_count(sample, schema.states, is_listed)) + message_bytes(sample, schema)
         for sample in samples
     )[-threads:]
     check_memory(sum(largest), f"predicting with {schema.states} states")
 
 
-def _message_bytes(sample: Sample, schema: Schema) -> float:
+def message_bytes(sample: Sample, schema: Schema) -> float:
     """What a sample's engine keeps between calls."""
     if sample.is_chain and schema.rho in (None, 1):
         return 0

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dualmrf.learning.footprint import require_prediction_memory
-from dualmrf.learning.oracles.max_product import best_states
+from dualmrf.learning.oracles import large_graphs
+from dualmrf.learning.oracles.max_product import best_labelling, best_states
 from dualmrf.learning.oracles.sum_product import converged_marginals, marginals_with_factors
 from dualmrf.learning.samples.batch import SampleBatch, group_samples
 from dualmrf.learning.samples.graph import forbid
@@ -43,8 +44,9 @@ class Predictor:
                 schema.check(sample)
                 self.samples.append(_given(sample, None if known is None else known[number], schema.classes))
         self._groups = list(group_samples(self.samples, schema.states, schema.rho))
-        # Samples that share a batch are small.
-        self._large = [self.samples[group[0]] for group in self._groups if len(group) == 1]
+        # Samples that share a batch are small, and `large_graphs` checks its own need for memory.
+        alone = [self.samples[group[0]] for group in self._groups if len(group) == 1]
+        self._large = [sample for sample in alone if not large_graphs.suits(sample, schema)]
 
     def probabilities(self, weights: Floats) -> list[Floats]:
         """(*shape, classes) for each sample."""
@@ -60,7 +62,7 @@ class Predictor:
         def decode(batch: SampleBatch) -> Ints:
             is_constrained = self._schema.allowed is not None or bool(batch.samples[0].factors)
             if decoding == "map" or (decoding == "auto" and (batch.samples[0].is_path or is_constrained)):
-                return self._best_labels(batch, lambda graph: _scores(graph, weights))
+                return self._map_labels(batch, weights)
             if is_constrained:
                 return self._best_labels(batch, lambda graph: self._accuracies(graph, weights))
             return np.asarray(self._marginals(batch, weights, is_for_labels=True).argmax(axis=1))
@@ -99,9 +101,8 @@ class Predictor:
         model = batch.model(-_scores(batch, weights))
         model.shape = sample.shape or (1,)
         if self._schema.classes.dtype.kind == "U":
-            model.state_names = [
-                self._schema.state_names
-            ] * sample.size  # shared, as a picture has many nodes
+            names = self._schema.state_names
+            model.state_names = [names] * sample.size  # shared, as a picture has many nodes
         return model
 
     def _listed(self, sample: Sample) -> SampleBatch:
@@ -130,20 +131,33 @@ class Predictor:
     def _marginals(self, batch: SampleBatch, weights: Floats, is_for_labels: bool = False) -> Floats:
         """(nodes, classes). The likeliest labels settle long before the probabilities do."""
 
-        def of_classes(values: Floats) -> Floats:
-            nodes = batch.views(values)[0]
+        def of_classes(nodes: Floats) -> Floats:
             return np.asarray(nodes.reshape(len(nodes), -1, self._schema.hidden_states).sum(axis=2))
 
         def is_decided(before: Floats, after: Floats) -> bool:
-            return _leads_are_safe(of_classes(before), of_classes(after))
+            return _leads_are_safe(*(of_classes(batch.views(each)[0]) for each in (before, after)))
 
+        if self._is_large_graph(batch):
+            if (nodes := large_graphs.marginals_of_nodes(batch, weights)) is not None:
+                return of_classes(nodes)
+            require_prediction_memory(batch.samples, self._schema, 1, is_listed=True)
         scores = _scores(batch, weights)
         if batch.samples[0].factors:
             return marginals_with_factors(batch, scores)
         log_z, values = converged_marginals(batch, scores, _SETTLED, is_decided if is_for_labels else None)
         if log_z == -math.inf:
             raise ValueError(_ALL_FORBIDDEN)
-        return of_classes(values)
+        return of_classes(batch.views(values)[0])
+
+    def _is_large_graph(self, batch: SampleBatch) -> bool:
+        return len(batch.samples) == 1 and large_graphs.suits(batch.samples[0], self._schema)
+
+    def _map_labels(self, batch: SampleBatch, weights: Floats) -> Ints:
+        is_shared = self._is_large_graph(batch) and large_graphs.shares_tables(batch.samples[0])
+        model = large_graphs.model_with_shared_tables(batch, weights) if is_shared else None
+        if model is None:
+            return self._best_labels(batch, lambda graph: _scores(graph, weights))
+        return self._labels_of(best_labelling(model))
 
     def _accuracies(self, batch: SampleBatch, weights: Floats) -> Floats:
         """Scores whose best labelling is the allowed one with the most right labels, in expectation."""
@@ -155,13 +169,12 @@ class Predictor:
 
     def _best_labels(self, batch: SampleBatch, scores_of: Callable[[SampleBatch], Floats]) -> Ints:
         graphs = [batch] if batch.is_chain else map(self._listed, batch.samples)
-        found = []
-        for graph in graphs:
-            states = best_states(graph, scores_of(graph))
-            if states is None:
-                raise ValueError(_ALL_FORBIDDEN)
-            found.append(states)
-        return np.concatenate(found) // self._schema.hidden_states
+        return np.concatenate([self._labels_of(best_states(graph, scores_of(graph))) for graph in graphs])
+
+    def _labels_of(self, states: Ints | None) -> Ints:
+        if states is None:
+            raise ValueError(_ALL_FORBIDDEN)
+        return states // self._schema.hidden_states
 
 
 def _given(sample: Sample, known: Any, classes: Array) -> Sample:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dualmrf.engines.dense.cliques import BoundParts, CliqueEngine, Cliques
 from dualmrf.engines.dense.engine import WIDEST_RANGE
+from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import (
@@ -34,12 +35,13 @@ from dualmrf.runtime.transcendental import exp, log
 
 _WIDTH = 4
 _LEAST_MASS = 1e-200
-_FORWARD, _BACKWARD, _LAST = 0, 1, 2  # passes. The last goes forward, and sends to all edges.
+FORWARD, BACKWARD, _LAST = 0, 1, 2  # passes. The last goes forward, and sends to all edges.
 
 
-class _Edges(NamedTuple):
+class Edges(NamedTuple):
     states: int
     first_table: int  # in the vector
+    tables: Ints  # the number of each edge's
     is_state: Floats  # 1, and then 0 in a vector's padding
     first_visit: Ints  # per node, and one more
     visits: Ints  # (slots, 2) by node: the slot, and 1 if the edge's other node comes earlier
@@ -48,31 +50,45 @@ class _Edges(NamedTuple):
     logs: Floats  # the same
 
 
+def new_edges(graph: Hypergraph, rho: Floats, states: int, tables: Ints) -> Edges:
+    """With uniform messages. `rho` and `tables` have an entry for each edge."""
+    is_later_end = graph.variables[graph.slots] > graph.variables[graph.slots ^ 1]
+    visits = np.stack([graph.slots, is_later_end], axis=1).astype(np.uint32)
+    is_state = (np.arange(math.ceil(states / _WIDTH) * _WIDTH) < states).astype(float)
+    masses = np.tile(is_state, (len(visits), 1))
+    return Edges(
+        states, graph.num_variables * states, tables, is_state, graph.first_of_variable, visits, rho,
+        masses, np.zeros_like(masses),
+    )  # fmt: skip
+
+
+def exponentiate_tables(edges: Edges, values: Floats, rho: Floats) -> Floats:
+    """Replace each table by exp((score - its peak) / ρ), and return the peaks. `rho` has each table's.
+
+    Raises OverflowError, and changes nothing, if a table's scores are too far apart.
+    """
+    peaks = np.empty(len(rho))
+    if not _find_peaks(edges, values, rho, peaks):
+        raise OverflowError
+    _exponentiate(edges, values, rho, peaks)
+    return peaks
+
+
 class PairEngine(CliqueEngine):
     """An `Engine` for cliques that are all edges."""
 
     def __init__(self, cliques: Cliques) -> None:
         super().__init__(cliques)
-        graph, states = self._graph, cliques.states
-        is_later_end = graph.variables[graph.slots] > graph.variables[graph.slots ^ 1]
-        visits = np.stack([graph.slots, is_later_end], axis=1).astype(np.uint32)
-        is_state = (np.arange(math.ceil(states / _WIDTH) * _WIDTH) < states).astype(float)
-        masses = np.tile(is_state, (len(visits), 1))
-        self._edges = _Edges(
-            states, self._node_entries, is_state, graph.first_of_variable, visits, self._rho,
-            masses, np.zeros_like(masses),
-        )  # fmt: skip
-        self._peaks = np.empty(graph.num_factors)
-        self._spare = np.zeros((2, len(is_state)))
+        self._edges = new_edges(self._graph, self._rho, cliques.states, np.arange(self._graph.num_factors))
+        self._peaks = np.empty(self._graph.num_factors)
+        self._spare = np.zeros((2, len(self._edges.is_state)))
 
     def _load(self, values: Floats) -> None:
-        if not _find_peaks(self._edges, values, self._peaks):
-            raise OverflowError
-        _exponentiate(self._edges, values, self._peaks)
+        self._peaks = exponentiate_tables(self._edges, values, self._rho)
 
     def _sweep(self, values: Floats, sweeps: int) -> Iterator[float]:
         for _ in range(sweeps):
-            yield _run_passes(self._edges, values, _FORWARD, _BACKWARD, self._damping, self._spare)
+            yield _run_passes(self._edges, values, FORWARD, BACKWARD, self._damping, self._spare)
 
     def _find_marginals(self, values: Floats) -> BoundParts:
         _run_passes(self._edges, values, _LAST, _LAST, 0.0, self._spare)
@@ -85,41 +101,40 @@ class PairEngine(CliqueEngine):
 
 
 @inline
-def _table_start(edges: _Edges, edge: int) -> int:
-    return edges.first_table + edge * edges.states * edges.states
+def _table_start(edges: Edges, table: int) -> int:
+    return edges.first_table + table * edges.states * edges.states
 
 
 @kernel
-def _find_peaks(edges: _Edges, values: Floats, peaks: Floats) -> bool:
+def _find_peaks(edges: Edges, values: Floats, rho: Floats, peaks: Floats) -> bool:
     """Fill in each table's highest score, and say whether all tables are within range."""
     is_in_range = True
-    for edge in range(len(peaks)):
+    for table in range(len(peaks)):
         peak, low = -np.inf, np.inf
-        for score in values[_table_start(edges, edge) : _table_start(edges, edge + 1)]:
+        for score in values[_table_start(edges, table) : _table_start(edges, table + 1)]:
             peak = greater(score, peak)
             low = lesser(score, low)
-        peaks[edge] = peak
-        is_in_range &= peak - low < WIDEST_RANGE * edges.rho[edge]
+        peaks[table] = peak
+        is_in_range &= peak - low < WIDEST_RANGE * rho[table]
     return is_in_range
 
 
 @kernel
-def _exponentiate(edges: _Edges, values: Floats, peaks: Floats) -> None:
-    """Replace each table by exp((score - its peak) / ρ)."""
-    for edge in range(len(peaks)):
-        table = values[_table_start(edges, edge) : _table_start(edges, edge + 1)]
-        inverse_temperature = 1 / edges.rho[edge]
-        for at in range(len(table)):
-            table[at] = (table[at] - peaks[edge]) * inverse_temperature
+def _exponentiate(edges: Edges, values: Floats, rho: Floats, peaks: Floats) -> None:
+    for table in range(len(peaks)):
+        scores = values[_table_start(edges, table) : _table_start(edges, table + 1)]
+        inverse_temperature = 1 / rho[table]
+        for at in range(len(scores)):
+            scores[at] = (scores[at] - peaks[table]) * inverse_temperature
     for at in range(edges.first_table, _table_start(edges, len(peaks)), _WIDTH):
         store(values, at, exp(lesser(load(values, at, _WIDTH), 0.0)))
 
 
 @inline
-def _sum_onto(edges: _Edges, values: Floats, slot: int, sums: Floats) -> None:
+def _sum_onto(edges: Edges, values: Floats, slot: int, sums: Floats) -> None:
     """The table times the other end's masses, summed onto this slot's states."""
     states, pitch = edges.states, len(edges.is_state)
-    table, source = _table_start(edges, slot >> 1), (slot ^ 1) * pitch
+    table, source = _table_start(edges, entry(edges.tables, slot >> 1)), (slot ^ 1) * pitch
     if slot & 1:
         for at in range(0, pitch, _WIDTH):
             part = splat(0, sums, _WIDTH)
@@ -137,7 +152,7 @@ def _sum_onto(edges: _Edges, values: Floats, slot: int, sums: Floats) -> None:
 
 
 @kernel
-def _run_passes(edges: _Edges, values: Floats, first: int, last: int, damping: float, spare: Floats) -> float:
+def _run_passes(edges: Edges, values: Floats, first: int, last: int, damping: float, spare: Floats) -> float:
     """Returns the largest change of a mass. The _LAST pass leaves beliefs, as costs, in place of scores."""
     count = len(edges.first_visit) - 1
     states = edges.states
@@ -145,24 +160,27 @@ def _run_passes(edges: _Edges, values: Floats, first: int, last: int, damping: f
     change = splat(0, belief, _WIDTH)
     for side in range(first, last + 1):
         for step in range(count):
-            node = count - 1 - step if side == _BACKWARD else step
-            _gather_belief(edges, values, node, side, damping, belief, spare[1])
+            node = count - 1 - step if side == BACKWARD else step
+            gather_belief(edges, values, node, side, damping, belief, spare[1])
             begin, end = fields(edges.first_visit, node, 2)
             for visit in range(begin, end):
                 slot, is_later_end = fields(edges.visits, 2 * visit, 2)
                 if side == _LAST or is_later_end == side:
-                    change = greater(_send_masses(edges, belief, slot), change)
+                    change = greater(send_masses(edges, belief, slot), change)
             for state in range(states if side == _LAST else 0):
                 values[node * states + state] = -belief[state]
     return highest(change)
 
 
 @inline
-def _gather_belief(
-    edges: _Edges, values: Floats, node: int, side: int, damping: float, belief: Floats, sums: Floats
-) -> None:
-    """The node's scores plus ρ times its log messages, of which those from behind it are first updated."""
-    pitch = len(belief)
+def gather_belief(
+    edges: Edges, values: Floats, node: int, side: int, damping: float, belief: Floats, sums: Floats
+) -> float:
+    """The node's scores plus ρ times its log messages, of which those from behind it are first updated.
+
+    Returns the largest change of such a log.
+    """
+    pitch, change = len(belief), splat(0, belief, _WIDTH)
     for at in range(0, pitch, _WIDTH):
         scores = load(values, node * edges.states + at, _WIDTH)
         store(belief, at, where(load(edges.is_state, at, _WIDTH) > 0, scores, -np.inf))
@@ -174,14 +192,16 @@ def _gather_belief(
             for at in range(0, pitch, _WIDTH):
                 new = log(greater(load(sums, at, _WIDTH), 1e-300))
                 old = load(edges.logs, slot * pitch + at, _WIDTH)
+                change = greater(absolute(new - old) * load(edges.is_state, at, _WIDTH), change)
                 store(edges.logs, slot * pitch + at, multiply_add(old - new, damping, new))
         for at in range(0, pitch, _WIDTH):
             logs = load(edges.logs, slot * pitch + at, _WIDTH)
             store(belief, at, multiply_add(logs, entry(edges.rho, slot >> 1), load(belief, at, _WIDTH)))
+    return highest(change)
 
 
 @inline
-def _send_masses(edges: _Edges, belief: Floats, slot: int) -> Vector:
+def send_masses(edges: Edges, belief: Floats, slot: int) -> Vector:
     """The belief over the slot's own message, scaled to a largest mass of 1. Returns the changes."""
     place = slot * len(belief)
     peaks = splat(-np.inf, belief, _WIDTH)
@@ -198,7 +218,7 @@ def _send_masses(edges: _Edges, belief: Floats, slot: int) -> Vector:
 
 
 @kernel
-def _find_tables(edges: _Edges, values: Floats, parts: BoundParts, sums: Floats) -> None:
+def _find_tables(edges: Edges, values: Floats, parts: BoundParts, sums: Floats) -> None:
     """Turn each table into its distribution, and complete `parts`, whose terms begin as minus the peaks."""
     states = edges.states
     for edge in range(len(edges.rho)):
@@ -219,7 +239,7 @@ def _find_tables(edges: _Edges, values: Floats, parts: BoundParts, sums: Floats)
 
 
 @inline
-def _store_slot(edges: _Edges, slot: int, sums: Floats, log_mass: float, parts: BoundParts) -> None:
+def _store_slot(edges: Edges, slot: int, sums: Floats, log_mass: float, parts: BoundParts) -> None:
     """The last vector runs on into the next slot, which is stored later."""
     pitch, rho = len(sums), entry(edges.rho, slot >> 1)
     for at in range(0, pitch, _WIDTH):

@@ -42,11 +42,17 @@ class SampleBatch(SampleGraph):
 
     def linear_scores(self, weights: Floats) -> Floats:
         """The same with nothing forbidden: the map whose transpose is `add_sums`."""
-        values, schema = self.new_values(), self.schema
+        values = self.new_values()
         for block, view in enumerate(self.views(values)):
-            own = schema.symmetrized(block, weights[schema.spans[block]])
-            find_scores(self.features[block], own, schema.pairs_of(block), view)
+            self.find_block_scores(block, weights, view)
         return values
+
+    def find_block_scores(self, block: int, weights: Floats, scores: Floats) -> None:
+        """Fill in `scores` for a block, or if it has fewer rows, for the block's first nodes or cliques."""
+        schema, features = self.schema, self.features[block]
+        own = schema.symmetrized(block, weights[schema.spans[block]])
+        rows = features if len(scores) == features.shape[0] else features[: len(scores)]
+        find_scores(rows, own, schema.pairs_of(block), scores)
 
     def add_sums(self, marginals: Floats, sums: Floats) -> None:
         """Add Φ(marginals) to `sums`, which is laid out like the weights."""

@@ -84,7 +84,7 @@ def first_schema(
 
 
 def fingerprint_of(data: TrainingSet) -> str:
-    """A hash of the features, labels, sample weights and constraints, however they were dealt into shards."""
+    """A hash of the features, labels, weights and constraints, however they were dealt into shards."""
     checksums = sorted(itertools.chain(*data.workers.fetch(Shard.checksums, data.shards)))
     constraints = join(list(data.schema.allowed or ()), bool).tobytes() + b"s" * data.schema.is_symmetric
     return hashlib.sha256(np.array(checksums, "<i8").tobytes() + constraints).hexdigest()
