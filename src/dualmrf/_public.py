@@ -20,6 +20,7 @@ from dualmrf.imaging.contrast import contrast_weights
 from dualmrf.imaging.segment import segment
 from dualmrf.imaging.segmenter import Segmenter
 from dualmrf.imaging.smoothing import learn_smoothing
+from dualmrf.imaging.weight_search import learn_weights
 from dualmrf.learning.estimator import CRF
 from dualmrf.learning.samples.extra_factors import WithFactors
 from dualmrf.learning.samples.inputs import CliqueFeatures, GraphFeatures, GridFeatures
@@ -81,6 +82,7 @@ __all__ = [
     "grid",
     "grid_offsets",
     "learn_smoothing",
+    "learn_weights",
     "marginal_map",
     "marginals",
     "minimize",

@@ -1,10 +1,11 @@
 """Array types, and the few array idioms that the whole package shares."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
@@ -14,9 +15,9 @@ Bools = NDArray[np.bool_]
 _CACHE_LINE = 64
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: type) -> Array:
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array of zeros that begins on a cache line, and shares none with other arrays."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
@@ -51,11 +52,11 @@ def group_by(keys: Ints, count: int) -> tuple[Ints, Ints]:
 
     order[starts[k]:starts[k + 1]] are the positions of key k, ascending.
     """
-    from dualmrf.runtime.counting_sort import counting_sort  # this module must not import Numba
+    from dualmrf.runtime.counting_sort import place_by_counting_sort  # so that this file needs no Numba
 
     starts = starts_of(np.bincount(keys, minlength=count))
     order = np.empty(len(keys), np.int64)
-    counting_sort(np.ascontiguousarray(keys, np.int64), starts.copy(), order)
+    place_by_counting_sort(np.ascontiguousarray(keys, np.int64), starts.copy(), order)
     return order, starts
 
 
