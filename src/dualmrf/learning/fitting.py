@@ -28,6 +28,7 @@ from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.blas import one_blas_thread
 from dualmrf.runtime.display import live_progress
 from dualmrf.runtime.files import PathLike, check_destination
+from dualmrf.runtime.parts import sharing
 from dualmrf.runtime.run import Limits, Run, Status
 from dualmrf.runtime.workers import Cluster, Threads
 
@@ -96,7 +97,11 @@ class Fit:
             earlier = None
         starts = self._crf.n_init if self._starts_at_random and not earlier else 1
         tries = []
-        with contextlib.ExitStack() as stack, one_blas_thread():
+        with (
+            contextlib.ExitStack() as stack,
+            one_blas_thread(),
+            sharing(self._threads.count, len(loss.shards)),
+        ):
             if self._crf.verbose:
                 columns = ["iteration", "objective", "gap"] + (["validation_error"] if self._validate else [])
                 self._listeners.insert(
@@ -135,7 +140,8 @@ class Fit:
             inputs, labels, ones = checked_data(*self._validation, None)
             predictor = Predictor(samples.schema, inputs, self._threads)
             self._validate = lambda weights: 1 - predictor.accuracy(weights, labels, ones, crf._decoding())
-        return build_loss(samples)
+        with sharing(self._threads.count, len(samples.shards)):
+            return build_loss(samples)
 
     def _read_checkpoint(self) -> storage.Saved | None:
         if self._checkpoint is None:

@@ -9,9 +9,11 @@ import numpy as np
 from dualmrf.model.hypergraph import Hypergraph, scope_of
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.parts import in_parts, parts_of
 from dualmrf.runtime.simd import entry, fields, greater
 
 _NOTHING_MISSING = 1e-14  # of a table's probability
+_SPARE = 16  # entries, which keep two threads' workspaces out of one cache line
 
 
 def repair_tables(point: Floats, starts: Ints, graph: Hypergraph) -> None:
@@ -21,13 +23,19 @@ def repair_tables(point: Floats, starts: Ints, graph: Hypergraph) -> None:
     `starts`, which has one more entry for the end.
     """
     largest = int(np.diff(starts).max(initial=0))
-    _repair(point, starts, graph, np.empty(largest), np.empty(largest))
+
+    def repair(first: int, last: int) -> None:
+        _repair(point, starts, graph, first, last, *np.empty((2, largest + _SPARE)))
+
+    in_parts(repair, parts_of(graph.num_factors, 5 * len(point)))
 
 
 @kernel
-def _repair(point: Floats, starts: Ints, graph: Hypergraph, sums: Floats, product: Floats) -> None:
+def _repair(
+    point: Floats, starts: Ints, graph: Hypergraph, first: int, last: int, sums: Floats, product: Floats
+) -> None:
     first_table = len(graph.first_of_variable) - 1
-    for factor in range(len(graph.first_slots) - 1):
+    for factor in range(first, last):
         begin, end = fields(starts, first_table + factor, 2)
         table, scope = point[begin:end], scope_of(graph, factor)
         _remove_excess(table, scope, point, starts, sums)

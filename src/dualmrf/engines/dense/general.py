@@ -13,6 +13,7 @@ from dualmrf.engines.network.sum_product import SumProduct
 from dualmrf.factors.checks import LARGEST_COST
 from dualmrf.model.reduction import Reduction
 from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.parts import threads_per_task
 from dualmrf.runtime.run import Limits
 from dualmrf.runtime.soft_minima import soft_minima
 
@@ -27,7 +28,8 @@ class GeneralEngine(CliqueEngine):
         self._scopes, size = cliques.scopes, len(cliques.node_weights)
         self._costs = np.zeros(self._starts[-1])
         reduction = Reduction.identity(dense_model(self._costs, size, cliques.states, cliques.scopes))
-        self._network = SumProduct(reduction, cliques.weighting, Limits(threads=1), is_reloadable=True)
+        limits = Limits(threads=threads_per_task())
+        self._network = SumProduct(reduction, cliques.weighting, limits, is_reloadable=True)
         self._temperatures = np.append(np.ones(size), self._rho)
 
     def _load(self, values: Floats) -> None:

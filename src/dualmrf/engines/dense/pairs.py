@@ -2,6 +2,7 @@
 
 It exponentiates each table once per call and in place, and needs no schedule. A slot is one end of an edge.
 It keeps the masses exp(-λ / ρ) that its node sends to the edge, and the log of the message that comes back.
+A large graph is dissected, so that threads can sweep its parts.
 """
 
 import math
@@ -11,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dualmrf.engines.dense.cliques import BoundParts, CliqueEngine, Cliques
+from dualmrf.engines.dense.dissection import dissect
 from dualmrf.engines.dense.engine import WIDEST_RANGE
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.parts import in_parts, parts_of
 from dualmrf.runtime.simd import (
     Vector,
     absolute,
@@ -50,9 +53,10 @@ class Edges(NamedTuple):
     logs: Floats  # the same
 
 
-def new_edges(graph: Hypergraph, rho: Floats, states: int, tables: Ints) -> Edges:
-    """With uniform messages. `rho` and `tables` have an entry for each edge."""
-    is_later_end = graph.variables[graph.slots] > graph.variables[graph.slots ^ 1]
+def new_edges(graph: Hypergraph, rho: Floats, states: int, tables: Ints, order: Ints | None = None) -> Edges:
+    """With uniform messages. `rho` and `tables` have an entry for each edge. Sweeps take nodes in `order`."""
+    ranks = graph.variables if order is None else np.argsort(order)[graph.variables]
+    is_later_end = ranks[graph.slots] > ranks[graph.slots ^ 1]
     visits = np.stack([graph.slots, is_later_end], axis=1).astype(np.uint32)
     is_state = (np.arange(math.ceil(states / _WIDTH) * _WIDTH) < states).astype(float)
     masses = np.tile(is_state, (len(visits), 1))
@@ -67,10 +71,15 @@ def exponentiate_tables(edges: Edges, values: Floats, rho: Floats) -> Floats:
 
     Raises OverflowError, and changes nothing, if a table's scores are too far apart.
     """
-    peaks = np.empty(len(rho))
-    if not _find_peaks(edges, values, rho, peaks):
+    peaks, entries = np.empty(len(rho)), edges.states**2
+    parts = parts_of(len(rho), 2 * len(rho) * entries)
+
+    def of_tables(begin: int, end: int) -> tuple[Edges, Floats, Floats, Floats]:
+        return edges, values[begin * entries :], rho[begin:end], peaks[begin:end]
+
+    if not all(in_parts(lambda *span: _find_peaks(*of_tables(*span)), parts)):
         raise OverflowError
-    _exponentiate(edges, values, rho, peaks)
+    in_parts(lambda *span: _exponentiate(*of_tables(*span)), parts)
     return peaks
 
 
@@ -79,25 +88,46 @@ class PairEngine(CliqueEngine):
 
     def __init__(self, cliques: Cliques) -> None:
         super().__init__(cliques)
-        self._edges = new_edges(self._graph, self._rho, cliques.states, np.arange(self._graph.num_factors))
-        self._peaks = np.empty(self._graph.num_factors)
-        self._spare = np.zeros((2, len(self._edges.is_state)))
+        graph, count = self._graph, self._graph.num_factors
+        self._work = count * (60.0 + cliques.states**2)  # of one pass, in nanoseconds
+        self._dissection = dissect(graph.variables.reshape(-1, 2), graph.num_variables, self._work)
+        self._edges = new_edges(graph, self._rho, cliques.states, np.arange(count), self._dissection.order)
+        self._peaks = np.empty(count)
 
     def _load(self, values: Floats) -> None:
         self._peaks = exponentiate_tables(self._edges, values, self._rho)
 
     def _sweep(self, values: Floats, sweeps: int) -> Iterator[float]:
         for _ in range(sweeps):
-            yield _run_passes(self._edges, values, FORWARD, BACKWARD, self._damping, self._spare)
+            yield max(self._run_pass(values, side, self._damping) for side in (FORWARD, BACKWARD))
 
     def _find_marginals(self, values: Floats) -> BoundParts:
-        _run_passes(self._edges, values, _LAST, _LAST, 0.0, self._spare)
+        self._run_pass(values, _LAST, 0.0)
         nodes = values[: self._node_entries]
         nodes[:] = soft_row_minima(nodes.reshape(-1, self._states))[1].ravel()
         slot_entries = len(self._graph.variables) * self._states
-        parts = BoundParts(-self._peaks, *np.empty((2, slot_entries + _WIDTH)))
-        _find_tables(self._edges, values, parts, self._spare[0])
+        parts = BoundParts(-self._peaks, *np.empty((2, slot_entries)))
+        in_parts(
+            lambda begin, end: _find_tables(self._edges, begin, end, values, parts, self._new_spare()),
+            parts_of(len(self._peaks), self._work),
+        )
         return parts
+
+    def _run_pass(self, values: Floats, side: int, damping: float) -> float:
+        """Returns the largest change of a mass."""
+        order, parts, separator = self._dissection
+
+        def visit(begin: int, end: int) -> float:
+            return _visit_nodes(self._edges, order[begin:end], values, side, damping, self._new_spare())
+
+        if len(parts) == 1:
+            return visit(*parts[0])
+        stages = ([separator], parts) if side == BACKWARD else (parts, [separator])
+        return max(max(in_parts(visit, stage)) for stage in stages)
+
+    def _new_spare(self) -> Floats:
+        """Two rows of states. Those after them keep other threads' rows out of their cache lines."""
+        return np.zeros((6, len(self._edges.is_state)))
 
 
 @inline
@@ -152,23 +182,23 @@ def _sum_onto(edges: Edges, values: Floats, slot: int, sums: Floats) -> None:
 
 
 @kernel
-def _run_passes(edges: Edges, values: Floats, first: int, last: int, damping: float, spare: Floats) -> float:
+def _visit_nodes(
+    edges: Edges, nodes: Ints, values: Floats, side: int, damping: float, spare: Floats
+) -> float:
     """Returns the largest change of a mass. The _LAST pass leaves beliefs, as costs, in place of scores."""
-    count = len(edges.first_visit) - 1
     states = edges.states
     belief = spare[0]
     change = splat(0, belief, _WIDTH)
-    for side in range(first, last + 1):
-        for step in range(count):
-            node = count - 1 - step if side == BACKWARD else step
-            gather_belief(edges, values, node, side, damping, belief, spare[1])
-            begin, end = fields(edges.first_visit, node, 2)
-            for visit in range(begin, end):
-                slot, is_later_end = fields(edges.visits, 2 * visit, 2)
-                if side == _LAST or is_later_end == side:
-                    change = greater(send_masses(edges, belief, slot), change)
-            for state in range(states if side == _LAST else 0):
-                values[node * states + state] = -belief[state]
+    for step in range(len(nodes)):
+        node = entry(nodes, len(nodes) - 1 - step if side == BACKWARD else step)
+        gather_belief(edges, values, node, side, damping, belief, spare[1])
+        begin, end = fields(edges.first_visit, node, 2)
+        for visit in range(begin, end):
+            slot, is_later_end = fields(edges.visits, 2 * visit, 2)
+            if side == _LAST or is_later_end == side:
+                change = greater(send_masses(edges, belief, slot), change)
+        for state in range(states if side == _LAST else 0):
+            values[node * states + state] = -belief[state]
     return highest(change)
 
 
@@ -218,10 +248,12 @@ def send_masses(edges: Edges, belief: Floats, slot: int) -> Vector:
 
 
 @kernel
-def _find_tables(edges: Edges, values: Floats, parts: BoundParts, sums: Floats) -> None:
+def _find_tables(
+    edges: Edges, begin: int, end: int, values: Floats, parts: BoundParts, spare: Floats
+) -> None:
     """Turn each table into its distribution, and complete `parts`, whose terms begin as minus the peaks."""
-    states = edges.states
-    for edge in range(len(edges.rho)):
+    states, sums = edges.states, spare[0]
+    for edge in range(begin, end):
         rows, columns = edges.masses[2 * edge], edges.masses[2 * edge + 1]
         _sum_onto(edges, values, 2 * edge, sums)
         mass = 0.0
@@ -229,9 +261,9 @@ def _find_tables(edges: Edges, values: Floats, parts: BoundParts, sums: Floats) 
             mass += sums[row] * rows[row]
         log_mass = np.log(mass)
         parts.clique_terms[edge] -= edges.rho[edge] * log_mass
-        _store_slot(edges, 2 * edge, sums, log_mass, parts)
+        _store_slot(edges, 2 * edge, spare, log_mass, parts)
         _sum_onto(edges, values, 2 * edge + 1, sums)
-        _store_slot(edges, 2 * edge + 1, sums, log_mass, parts)
+        _store_slot(edges, 2 * edge + 1, spare, log_mass, parts)
         for row in range(states):
             table, share = values[_table_start(edges, edge) + row * states :], rows[row] / mass
             for column in range(states):
@@ -239,11 +271,14 @@ def _find_tables(edges: Edges, values: Floats, parts: BoundParts, sums: Floats) 
 
 
 @inline
-def _store_slot(edges: Edges, slot: int, sums: Floats, log_mass: float, parts: BoundParts) -> None:
-    """The last vector runs on into the next slot, which is stored later."""
-    pitch, rho = len(sums), entry(edges.rho, slot >> 1)
+def _store_slot(edges: Edges, slot: int, spare: Floats, log_mass: float, parts: BoundParts) -> None:
+    """From the sums in spare[0]. Vectors go through `spare`, as they would run on into the next slot."""
+    sums, pitch, rho = spare[0], spare.shape[1], entry(edges.rho, slot >> 1)
     for at in range(0, pitch, _WIDTH):
         to_factor = log(load(edges.masses, slot * pitch + at, _WIDTH)) * -rho
         from_factor = (log(greater(load(sums, at, _WIDTH), 1e-300)) - log_mass) * -rho
-        store(parts.to_factors, slot * edges.states + at, to_factor)
-        store(parts.reduced_costs, slot * edges.states + at, to_factor + from_factor)
+        store(sums, at, to_factor + from_factor)
+        store(spare, pitch + at, to_factor)
+    for state in range(edges.states):
+        place = np.uint64(slot * edges.states + state)
+        parts.reduced_costs[place], parts.to_factors[place] = sums[state], spare[1, state]

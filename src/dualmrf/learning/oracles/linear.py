@@ -28,6 +28,7 @@ from dualmrf.map.api import minimize
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.relaxation.polytope import LocalPolytope, fill_halves
 from dualmrf.runtime.arrays import Bools, Floats, join
+from dualmrf.runtime.parts import threads_per_task
 from dualmrf.runtime.run import Limits, check_time
 
 _SIMPLEX_ENTRIES = 3000
@@ -140,7 +141,7 @@ class _RoofOracle:
         forward, backward = np.zeros((2, self._arcs))
         split_dense_tables(tables, self._edges, self._places, unary, forward, backward)
         doubled = roof.doubled(BinaryEnergy(self._network, unary, forward, backward, self._listed))
-        cut = MinCut(doubled.graph, Limits(threads=1))
+        cut = MinCut(doubled.graph, Limits(threads=threads_per_task()))
         cut.load(doubled)
         cut.solve()
         vertex = self._graph.new_values()
@@ -171,8 +172,8 @@ class _SearchOracle:
         graph = self._graph
         ours = contextvars.copy_context()  # a callback is otherwise part of no run
         found = minimize(
-            graph.model(costs), self._method, max_iterations=sweeps, start=self._last, threads=1,
-            callback=lambda _: ours.run(check_time),
+            graph.model(costs), self._method, max_iterations=sweeps, start=self._last,
+            threads=threads_per_task(), callback=lambda _: ours.run(check_time),
         )  # fmt: skip
         self._last = unless_interrupted(found)
         if found.energy == math.inf:

@@ -1,5 +1,6 @@
 """Features as a linear map: from weights to scores, and from marginals back to sums. All in float64."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from dualmrf.learning.samples.pairs import Pairs
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.parts import Span, in_parts, parts_of
 from dualmrf.runtime.simd import entry, load, multiply_add, prefetch, splat, store, total
 
 _WIDTH = 4
@@ -16,8 +18,42 @@ _BLAS_ROWS = 4096  # converted to float64 at a time
 
 def find_scores(features: Any, weights: Floats, pairs: Pairs, scores: Floats) -> None:
     """scores (rows, K) = features (rows, F) @ weights, which are flat."""
+    in_parts(
+        lambda begin, end: _find_scores(_rows(features, begin, end), weights, pairs, scores[begin:end]),
+        _row_parts(features, scores, 0),
+    )
+
+
+def add_sums(features: Any, marginals: Floats, pairs: Pairs, sums: Floats) -> None:
+    """sums, which are flat, += features.T @ marginals."""
+
+    def sums_of(begin: int, end: int) -> Floats:
+        own = np.zeros(len(sums)) if begin else sums
+        _add_sums(_rows(features, begin, end), marginals[begin:end], pairs, own)
+        return own
+
+    for own in in_parts(sums_of, _row_parts(features, marginals, len(sums)))[1:]:
+        sums += own
+
+
+def _row_parts(features: Any, rows: Floats, overhead: int) -> list[Span]:
+    """`overhead` is the size of a vector that each part needs for itself."""
+    entries = features.size if isinstance(features, np.ndarray) else 5 * len(features.data)
+    work = entries * (0.2 + 0.05 * rows.shape[1]) + rows.size
+    return parts_of(len(rows), work / (1 + overhead / 50_000))
+
+
+def _rows(features: Any, begin: int, end: int) -> Any:
+    """A view of these rows. A sparse one has just what the product reads."""
+    if isinstance(features, np.ndarray):
+        return features[begin:end]
+    return features.indptr[begin : end + 1], features.indices, features.data
+
+
+def _find_scores(features: Any, weights: Floats, pairs: Pairs, scores: Floats) -> None:
     if not isinstance(features, np.ndarray):
-        _sparse_product(features.indptr, features.indices, features.data, pairs, weights, scores, False)
+        firsts, columns, data = features
+        _sparse_product(firsts, columns, data, pairs, weights, scores, False)
     elif _is_narrow(features, scores):
         count, columns = features.shape[1], scores.shape[1]
         laid_out = np.zeros((columns, -(-count // _WIDTH) * _WIDTH))
@@ -29,10 +65,10 @@ def find_scores(features: Any, weights: Floats, pairs: Pairs, scores: Floats) ->
             np.matmul(features[rows], weights.reshape(-1, scores.shape[1]), out=scores[rows])
 
 
-def add_sums(features: Any, marginals: Floats, pairs: Pairs, sums: Floats) -> None:
-    """sums, which are flat, += features.T @ marginals."""
+def _add_sums(features: Any, marginals: Floats, pairs: Pairs, sums: Floats) -> None:
     if not isinstance(features, np.ndarray):
-        _sparse_product(features.indptr, features.indices, features.data, pairs, sums, marginals, True)
+        firsts, columns, data = features
+        _sparse_product(firsts, columns, data, pairs, sums, marginals, True)
     elif _is_narrow(features, marginals):
         laid_out = np.zeros((marginals.shape[1], -(-features.shape[1] // _WIDTH) * _WIDTH))
         _narrow_product(features, laid_out, marginals, True)
@@ -47,6 +83,7 @@ def _is_narrow(features: Floats, scores: Floats) -> bool:
     return scores.shape[1] in (2, 4) and features.shape[1] >= _WIDTH and features.size > 20_000
 
 
+@functools.lru_cache(16)
 def _places(count: int) -> Ints:
     """A row's last vector ends with the row, so it overlaps the one before."""
     places = np.arange(count)

@@ -28,7 +28,7 @@ from dualmrf.runtime.workers import Threads
 
 _USUAL_PASSES = 2000
 _LONGEST_SILENCE = 50  # passes between reports
-_SWEEPS, _ORACLE_SWEEPS = 30, 10
+_SWEEPS, _FEWEST_SWEEPS, _ORACLE_SWEEPS = 30, 3, 10
 _PASSES_PER_EXPECTATION = 10
 _THREADED_ENTRIES = 20_000
 _MOST_AT_ONCE = 8  # large samples whose linear steps start from the same weights, and so can share the cores
@@ -156,6 +156,7 @@ class _FrankWolfe:
         self.stepper = Stepper(steps_per_pass, options.step, precision=0.2)
         self.stepper.count = training.run.iteration * steps_per_pass
         self.stepper.average = start
+        self._sweeps = _FEWEST_SWEEPS  # for the primal value, which need not be much finer than the gap
         self._is_large = np.mean([block.batch.entries for block in self._blocks]) > _THREADED_ENTRIES
         self._labelled = loss.labelled(start, _SWEEPS).features
         self._residual = self._labelled - sum(block.features_of(block.point) for block in self._blocks)
@@ -187,11 +188,13 @@ class _FrankWolfe:
     def update_certificate(self) -> None:
         """Offer the averaged weights, and raise the bound to the dual's value."""
         objective, loss = self._objective, self._objective.loss
-        now = objective.evaluate(self.stepper.average, _SWEEPS)
+        now = objective.evaluate(self.stepper.average, self._sweeps)
         self._training.offer(now)
         if objective.has_dual(now):
             entropy = sum(loss.workers.fetch(_SampleMarginals.entropy, self._blocks))
             self._training.best.raise_bound(objective.stepwise_dual(DualPoint(entropy, self._residual)))
+        is_precise = now.inference_gap < 0.1 * self._training.best.gap < math.inf
+        self._sweeps = self._sweeps if is_precise else min(2 * self._sweeps, _SWEEPS)
 
     def update_expectations(self) -> None:
         """The concave-convex procedure: hidden variables take their expected values at the best weights."""
