@@ -1,6 +1,7 @@
 """`dualmrf train` and `dualmrf predict` on CoNLL files as people save them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,7 @@ ROWS = [[line.split() for line in block.splitlines()] for block in TEXT.split("\
         TEXT.replace(" ", " \t  "),
         "-DOCSTART- -X- O\n\n" + TEXT,
         "# id=1 of 2\n# my corpus\n" + TEXT.replace("\n\n", "\n\n# text = # 5 to Ann\n"),
+        re.sub(r"\S+", r'"\g<0>"', TEXT).replace(" ", "\t"),
         "Word POS Tag\n" + TEXT,
     ],
 )
@@ -49,6 +51,7 @@ def test_entities_in_every_scheme():
 
 def test_features_that_saved_taggers_depend_on():
     first, second = token_features(["McD's", "2x"], ["N", "V"])
+    assert token_features(["Le\u0301e"]) == token_features(["Lée"])
     assert len(first) == len(second) == 37
     wanted = {"word": "McD's", "suffix 3": "d's", "shape -1++": " |XxX'x|9x", "lower 0+": "mcd's|2x"}
     assert first.items() >= (wanted | {"column 1 1": "V", "lower and column 1 1": "mcd's|V"}).items()

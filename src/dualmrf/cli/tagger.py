@@ -50,6 +50,11 @@ class TaggedFile:
         self.labels = _labels(file, layout.label)
         self.scheme = _scheme(file, self.labels, allowed)
         self.inputs = list(_features(file, layout.inputs))
+        self.choices = {  # for the user to check
+            "columns": ",".join(str(at + 1) for at in layout.inputs),
+            "label_column": layout.label + 1,
+            "allowed": self.scheme or "none",
+        }
         self.recipe = {RECIPE_KEY: VERSION, **layout._asdict()}
 
 

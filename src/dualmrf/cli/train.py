@@ -99,7 +99,7 @@ def train_command(
         "duality_gap": crf.duality_gap_,
         "is_local": crf.is_local_,
         "classes": len(crf.classes_),
-        **({} if masks else {"allowed": crf.allowed or "none"}),
+        **({} if masks else text.choices),
         "iteration": crf.n_iter_,
         "seconds": float(crf.history_["seconds"][-1]),
     }

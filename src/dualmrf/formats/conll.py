@@ -12,6 +12,7 @@ from dualmrf.runtime.memory import require_memory
 _BYTES_PER_CHARACTER = 40  # each field becomes a string
 _BLANKS = " \t"  # other white space, as in "10 000", belongs to its token
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's numbers for contractions and empty nodes
+_ALL_QUOTED = re.compile(r'"[^\t]+"(\t"[^\t]+")+')
 _HEADER = re.compile(r"(word|token|form)s?\s.*\b(label|tag|ner|pos|chunk)(_?tag)?s?", re.IGNORECASE)
 
 
@@ -33,6 +34,7 @@ class ColumnFile:
         if not plain or "\0" in text:
             raise FormatError(path, "holds no tokens in UTF-8 text")
         self._separator = "\t" if all("\t" in line for line in plain) else " "
+        self._is_quoted = all(map(_ALL_QUOTED.fullmatch, plain))  # as some programs export tables
         rows = list(map(self._fields, plain))
         self.width = collections.Counter(map(len, rows)).most_common(1)[0][0]
         self._last_fields = {fields[-1] for fields in rows}
@@ -54,7 +56,8 @@ class ColumnFile:
     def _fields(self, line: str) -> list[str]:
         """Between tabs, a token may hold spaces."""
         pieces = line.split("\t") if self._separator == "\t" else line.replace("\t", " ").split(" ")
-        return [field for piece in pieces if (field := piece.strip(" "))]
+        fields = [field for piece in pieces if (field := piece.strip(" "))]
+        return [field[1:-1].replace('""', '"') for field in fields] if self._is_quoted else fields
 
     def _sentences(self) -> Iterator[list[Token]]:
         tokens: list[Token] = []

@@ -5,6 +5,7 @@ Saved taggers depend on every name and value here, so a change needs a new VERSI
 
 import functools
 import itertools
+import unicodedata
 from collections.abc import Sequence
 
 VERSION = 1
@@ -15,6 +16,7 @@ _SPELLING = "word", "prefix 1", "prefix 2", "prefix 3", "suffix 1", "suffix 2", 
 
 def token_features(words: Sequence[str], *columns: Sequence[str]) -> list[dict[str, str]]:
     """A dict for each word of a sentence. Further columns, such as parts of speech, go with the words."""
+    words = _composed(words)
     lowered, shapes = [word.lower() for word in words], list(map(_shape, words))
     features = dict(zip(_SPELLING, zip(*map(_spelling, words), strict=True), strict=False))
     features["bias"] = ("",) * len(words)
@@ -22,12 +24,17 @@ def token_features(words: Sequence[str], *columns: Sequence[str]) -> list[dict[s
     features |= _windows("shape", shapes, 1, 1) | _windows("shape", shapes, 3, 1)
     features |= _windows("ending", [word[-3:] for word in lowered], 1, 1)
     del features["ending 0"]  # it is among the suffixes
-    for number, column in enumerate(columns, 1):
+    for number, column in enumerate(map(_composed, columns), 1):
         for length in 1, 2, 3:
             features |= _windows(f"column {number}", column, length, _REACH)
         for name, values in _windows(f"lower and column {number}", column, 1, 1).items():
             features[name] = tuple(map("|".join, zip(lowered, values, strict=True)))
     return [dict(zip(features, values, strict=True)) for values in zip(*features.values(), strict=True)]
+
+
+def _composed(texts: Sequence[str]) -> list[str]:
+    """An accent may be typed as part of its letter, or after it."""
+    return [unicodedata.normalize("NFC", text) for text in texts]
 
 
 def _windows(name: str, values: Sequence[str], length: int, reach: int) -> dict[str, tuple[str, ...]]:

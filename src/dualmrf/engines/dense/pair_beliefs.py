@@ -24,13 +24,13 @@ from dualmrf.runtime.simd import fields
 from dualmrf.runtime.soft_minima import soft_row_minima
 
 _MOST_SWEEPS = 1000
-_OSCILLATING = 0.05  # a change in a message's log, after that many
+_PATIENCE, _OSCILLATING = 100, 0.05  # sweeps, and a change in a message's log that is then too large
 
 
 def node_marginals(
     graph: Hypergraph, rho: Floats, states: int, tables: Ints, values: Floats, tolerance: float
 ) -> Floats | None:
-    """(nodes, states), or None if a table's scores are too far apart, or the messages need damping.
+    """(nodes, states), or None if a table's scores are too far apart.
 
     Args:
         graph: the edges.
@@ -49,19 +49,20 @@ def node_marginals(
     size, spare = graph.num_variables, np.zeros((2, len(edges.is_state)))
     has_news, drifts = np.ones((size, 2), bool), np.full((size, 2), np.inf)
     beliefs = np.empty((size, states))
-    for _ in range(_MOST_SWEEPS):
+    damping = 0.0
+    for sweep in range(1, _MOST_SWEEPS):
         check_time()
-        if not _sweep(edges, graph.variables, values, tolerance, has_news, drifts, beliefs, spare):
+        if not _sweep(edges, graph.variables, values, tolerance, damping, has_news, drifts, beliefs, spare):
             break
-    if drifts.max() > _OSCILLATING:
-        return None
+        if sweep % _PATIENCE == 0 and drifts.max() > _OSCILLATING:
+            damping = 0.5
     return soft_row_minima(np.negative(beliefs, out=beliefs))[1]
 
 
 @kernel
 def _sweep(
-    edges: Edges, ends: Ints, values: Floats, tolerance: float, has_news: Bools, drifts: Floats,
-    beliefs: Floats, spare: Floats,
+    edges: Edges, ends: Ints, values: Floats, tolerance: float, damping: float, has_news: Bools,
+    drifts: Floats, beliefs: Floats, spare: Floats,
 ) -> bool:  # fmt: skip
     """Pass forward and back, and say whether any node had work. `ends` holds each slot's node.
 
@@ -74,8 +75,9 @@ def _sweep(
             node = count - 1 - step if side == BACKWARD else step
             if not has_news[node, side] and drifts[node, side] <= tolerance:
                 continue
-            was_busy, has_news[node, side] = True, False
-            change = gather_belief(edges, values, node, side, 0.0, belief, spare[1])
+            was_busy = True
+            change = gather_belief(edges, values, node, side, damping, belief, spare[1])
+            has_news[node, side] = damping * change > tolerance  # damping takes only a part of them
             drifts[node, FORWARD] += change
             drifts[node, BACKWARD] += change
             for state in range(edges.states):
