@@ -11,15 +11,11 @@ from scipy.optimize import linear_sum_assignment
 
 import dualmrf as dm
 
-COUNT = 7
+COUNT = 8
 EDGES = np.array(list(itertools.combinations(range(COUNT), 2)))
 
 rng = np.random.default_rng(0)
 shape, looks = rng.random((COUNT, 2)), rng.normal(size=(COUNT, 4))
-one_to_one = dm.CustomFactor(
-    minimize=lambda unary: linear_sum_assignment(unary)[1],
-    cost=lambda labels: 0 if len(set(labels)) == len(labels) else np.inf,
-)
 
 
 def random_view():
@@ -32,16 +28,26 @@ def random_view():
     return dm.GraphFeatures(looks[order] + rng.normal(size=(COUNT, 4)), EDGES, bins), order
 
 
-def matched(X):
-    return [dm.WithFactors(x, [(range(COUNT), one_to_one)]) for x in X]
+def with_factor(factor, X):
+    return [dm.WithFactors(x, [(range(COUNT), factor)]) for x in X]
 
 
-X, y = zip(*(random_view() for _ in range(10)), strict=True)
-X_test, y_test = zip(*(random_view() for _ in range(30)), strict=True)
+def report(name, factor, X, y):
+    """Train on twenty views, and test on the others."""
+    X = with_factor(factor, X)
+    crf = dm.CRF(l2=10, loss="hinge", symmetric=True, tol=0.02).fit(X[:20], y[:20])
+    found = crf.score(X[20:], y[20:])
+    print(f"{name}: objective {crf.objective_:.1f}, gap {crf.duality_gap_:.2f}, {found:.0%} matched rightly")
 
-crf = dm.CRF(l2=10, loss="hinge", symmetric=True, tol=0.05).fit(matched(X), y)
-print(f"{crf.status_}: objective {crf.objective_:.2f}, gap {crf.duality_gap_:.2f}")
-print(f"landmarks found in new views: {crf.score(matched(X_test), y_test):.0%}")
 
-by_looks = dm.CRF(l2=10, loss="hinge").fit([dm.CliqueFeatures(x.nodes, []) for x in X], y)
-print(f"from their looks alone: {by_looks.score([dm.CliqueFeatures(x.nodes, []) for x in X_test], y_test):.0%}")
+views, orders = zip(*(random_view() for _ in range(50)), strict=True)
+
+# Without edges it is a linear assignment, and any solver of that can be the factor.
+assignment = dm.CustomFactor(
+    minimize=lambda unary: linear_sum_assignment(unary)[1],
+    cost=lambda labels: 0 if len(set(labels)) == len(labels) else np.inf,
+)
+report("looks alone", assignment, [dm.CliqueFeatures(x.nodes, []) for x in views], orders)
+
+# With edges it is a quadratic one. The same factor would do, but the built-in one is quicker to branch on.
+report("looks and distances", dm.AllDifferent(), views, orders)

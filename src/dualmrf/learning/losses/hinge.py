@@ -2,8 +2,8 @@
 
 A sample's loss is the maximum over labellings v of Δ(v) + score(v) - score(y). Δ counts the wrong labels, and
 a score is ⟨w, Φ⟩ less the cost of the sample's own factors. Where the oracle solves an LP, v may be any point
-of the local polytope (Finley and Joachims 2008). Where labels are hidden, y is the best labelling that agrees with the
-known ones (Yu and Joachims 2009).
+of the local polytope (Finley and Joachims 2008). Where labels are hidden, y is the best labelling that agrees
+with the known ones (Yu and Joachims 2009).
 
 Each v gives a plane below the loss. Planes and costs are measured from a fixed reference labelling, which
 is y if that is known.

@@ -54,10 +54,10 @@ def linear_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
 
 
 def labelling_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
-    """The same over labellings, and with the sample's own factors. A wide graph gets its LP if that is quick."""
+    """The same over labellings, and with the sample's own factors. A wide graph gets its LP, if quick."""
     search = _SearchOracle(graph, "auto")
     if graph.samples[0].factors:
-        return search
+        return _disjoint_oracle(graph) or search
     return _forest_oracle(graph) or _tree_oracle(graph) or _relaxed_oracle(graph, allowed) or search
 
 
@@ -88,6 +88,25 @@ def _tree_oracle(graph: SampleGraph) -> LinearOracle | None:
         tree.factor_entries[:] = costs[table_places]
         bound, states = tree.minimize(costs[: graph.size * graph.states])
         return Answer(graph.point_at(states), bound)
+
+    return solve
+
+
+def _disjoint_oracle(graph: SampleGraph) -> LinearOracle | None:
+    """For a sample with no cliques, whose factors share no nodes. Their own minimisers are then enough."""
+    model = graph.model(np.zeros(graph.entries))
+    nodes = join([group.scopes for group in model.added_groups])
+    if len(np.unique(nodes)) < len(nodes) or any(group.as_tables() for group in model.added_groups):
+        return None
+    factors = [oracle for group in model.added_groups for oracle in group.oracles()]
+
+    def solve(costs: Floats, sweeps: int) -> Answer:
+        unary = (costs[: graph.entries] + model.unary).reshape(graph.size, graph.states)
+        states, terms = unary.argmin(axis=1), [model.constant, *np.delete(unary.min(axis=1), nodes)]
+        for factor in factors:
+            least, states[factor.scope] = factor.minimize(unary[factor.scope])
+            terms.append(least)
+        return Answer(graph.point_at(states), math.fsum(terms), model.energy(states))
 
     return solve
 

@@ -43,7 +43,7 @@ def load_training_set(
 
     `keeps_unseen` is `all_possible_states`, and `is_dual` asks for the memory that Frank-Wolfe needs.
     `allowed` and `class_weight` are the estimator's, and an item of `weights` may have one for each node.
-    Without `pads_pairs`, attributes have weights for just the labels that they were seen with, as in CRFsuite.
+    Without `pads_pairs`, attributes have weights just for the labels they were seen with, as in CRFsuite.
     """
     loaded = workers.load(load, _deal(_items(inputs, labels, weights), workers))
     schema = _schema(workers.fetch(summarise, loaded), rho, hidden_states)

@@ -1,9 +1,9 @@
 """Block Frank-Wolfe for the hinge loss (Lacoste-Julien, Jaggi, Schmidt and Pletscher 2013), on cached planes.
 
-A pass of the oracles gives the primal value, and a new plane for each sample. Many cheap passes of block steps
-among the planes follow (Shah, Kolmogorov and Lampert 2015). A proximal term κ/2 ‖w - centre‖² keeps the weights
-where the planes describe the loss, as in a bundle method (Kiwiel 1990). That makes up for a small l2, or none,
-and it is no part of the certificate.
+A pass of the oracles gives the primal value, and a new plane for each sample. Many cheap passes of block
+steps among the planes follow (Shah, Kolmogorov and Lampert 2015). A proximal term κ/2 ‖w - centre‖² keeps
+the weights where the planes describe the loss, as in a bundle method (Kiwiel 1990). That makes up for a small
+l2, or none, and it is no part of the certificate.
 
 Hidden labels take their best values at each new centre, which is the concave-convex procedure.
 """
@@ -46,8 +46,8 @@ def _maximize(objective: Objective, training: Training, options: SolverOptions) 
             run.stop(Status.CONVERGED)
         if sweeps == _MOST_SWEEPS and is_closed and now.inference_gap > training.allowed_gap:
             warnings.warn(
-                "the weights fit the best labellings found, but inference cannot prove those best, so the gap "
-                "stays open", RuntimeWarning, stacklevel=6,
+                "the weights fit the best labellings found, but inference cannot prove those best, so the "
+                "gap stays open", RuntimeWarning, stacklevel=6,
             )  # fmt: skip
             run.stop(Status.ITERATION_LIMIT)
         if now.inference_gap > max(gap, training.allowed_gap / 2):
@@ -110,7 +110,9 @@ class _Bundle:
         planes = Planes.joined(now.planes)
         gains = self._cache.add(planes, now.weights)
         self._missed = float(gains.clip(min=0).sum())
-        value = now.value - float(gains.clip(max=0).sum())  # an inexact oracle can miss a plane that is cached
+        value = now.value - float(
+            gains.clip(max=0).sum()
+        )  # an inexact oracle can miss a plane that is cached
         if not self._objective.loss.is_hidden:
             return _Centre(now.weights, value, DualPoint(0.0, np.zeros(1)))
         residual = now.marginals.residual - planes.total(len(now.weights))
