@@ -13,7 +13,7 @@ import numpy as np
 from dualmrf.learning.losses.loss import Loss
 from dualmrf.learning.objective import DualPoint, Objective
 from dualmrf.learning.oracles.linear import linear_oracle
-from dualmrf.learning.oracles.sum_product import quick_engine
+from dualmrf.learning.oracles.sum_product import converged_marginals, quick_engine
 from dualmrf.learning.penalties import Penalty
 from dualmrf.learning.samples.batch import SampleBatch
 from dualmrf.learning.samples.graph import forbid
@@ -82,6 +82,9 @@ class _SampleMarginals:
         nodes /= nodes.sum(axis=1, keepdims=True)
         # Repairing an empty table gives the product of its nodes' marginals.
         repair_tables(self.point, starts_of(cliques.table_sizes()), cliques.graph())
+        if batch.forbids_pairs:  # a product gives those weight, and the dual would then be no bound
+            scores = self._scores(np.zeros(loss.schema.size))
+            self.point = converged_marginals(batch, scores, tolerance=1e-12)[1]
 
     def start_from(self, weights: Floats) -> None:
         """Move to the marginals of these weights, to go on from an earlier fit."""
