@@ -60,6 +60,20 @@ def test_the_fit_is_the_optimum_over_the_allowed_paths(symmetric):
     assert np.array_equal(crf.weights_[1][0], crf.weights_[1][0].T) == symmetric
 
 
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("l1", [0, 0.3])
+@pytest.mark.parametrize(
+    ("loss", "solver"), [("likelihood", "auto"), ("likelihood", "frank-wolfe"), ("hinge", "auto")]
+)
+def test_every_loss_and_solver_certifies_that_objective(loss, solver, l1, symmetric):
+    X, y = sentences(count=8)
+    crf = dm.CRF(allowed="BIO", symmetric=symmetric, l1=l1, loss=loss, solver=solver).fit(X, y)
+    assert crf.status_ == "converged"
+    assert crf.objective_ == pytest.approx(objective(flat(crf), X, y, loss, l1, symmetric))
+    tight = dm.CRF(allowed="BIO", symmetric=symmetric, l1=l1, loss=loss, tol=1e-6).fit(X, y)
+    assert crf.history_["dual"].max() <= objective(flat(tight), X, y, loss, l1, symmetric) + 1e-9
+
+
 def test_predictions_obey_the_scheme_and_the_known_labels(tmp_path):
     dm.CRF(allowed="BIO").fit(*sentences()).save(tmp_path / "a.crf")
     crf, rng = dm.CRF.load(tmp_path / "a.crf"), np.random.default_rng(1)
@@ -133,12 +147,13 @@ def layers(rng):
     return dm.GridFeatures(np.eye(3)[labels] + rng.normal(size=(5, 4, 3))), labels
 
 
-def test_edges_of_a_grid_obey():
+@pytest.mark.parametrize("loss", ["likelihood", "hinge"])
+def test_edges_of_a_grid_obey(loss):
     rng = np.random.default_rng(0)
     X, y = zip(*(layers(rng) for _ in range(3)), strict=True)
-    crf = dm.CRF(allowed=NO_JUMPS, symmetric=True).fit(X, y)
+    crf = dm.CRF(allowed=NO_JUMPS, symmetric=True, loss=loss).fit(X, y)
     assert crf.status_ == "converged" and crf.score(X, y) > 0.7
-    assert crf.duality_gap_ == np.inf
+    assert (crf.duality_gap_ == np.inf) == (loss == "likelihood")
     assert all(np.array_equal(block, block.mT) for block in crf.weights_[1:])
     jumpy, known = dm.GridFeatures(20 * np.eye(3)[2 * (y[0] > 0)]), np.full((5, 4), -1)
     known[0, 0] = 2

@@ -27,6 +27,15 @@ def test_without_edges_it_is_weighted_logistic_regression(class_weight):
         np.testing.assert_allclose(crf.fit(*data).weights_[0], peer.coef_.T, atol=1e-3)
 
 
+@pytest.mark.parametrize("options", [{"l1": 0.5}, {"loss": "hinge"}, {"loss": "hinge", "l1": 0.5}])
+def test_other_objectives_weigh_nodes_as_they_do_samples(options):
+    X, y = map(np.concatenate, chains())
+    weights = np.random.default_rng(0).integers(0, 4, len(y))
+    by_sample = dm.CRF(tol=1e-5, **options).fit(X, y, weights * np.where(y == 1, 2, 1))
+    by_node = dm.CRF(class_weight={1: 2}, tol=1e-5, **options).fit([dm.GraphFeatures(X, [])], [y], [weights])
+    assert by_node.objective_ == pytest.approx(by_sample.objective_, rel=1e-4)
+
+
 def test_each_token_is_predicted_from_the_lighter_ones():
     (X, y), rng = chains(), np.random.default_rng(1)
     weights = [2.0, *rng.choice([0, 0.5, 1, 3], (len(y) - 1, 4))]

@@ -73,7 +73,7 @@ def tag_file(crf: CRF, model: Path, path: Path, output: Path | None) -> tuple[Fi
     if output:
         write_text(output, file.lines_with(found, label if file.is_conllu else None))
     counts = {"sentences": len(found), "tokens": sum(map(len, found))}
-    scores, by_kind = _scores(true, found, crf.classes_.tolist()) if has_labels else ({}, {})
+    scores, by_kind = _scores(true, found, list(map(str, crf.classes_))) if has_labels else ({}, {})
     return counts | scores, by_kind
 
 

@@ -4,7 +4,7 @@ The schemes are those of Ramshaw and Marcus 1995, Tjong Kim Sang and Veenstra 19
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,8 @@ def allowed_transitions(allowed: Any, classes: Iterable[Any], *, skips_unknown: 
     if isinstance(allowed, str):
         return _of_scheme(allowed, names)
     rows = allowed.tolist() if hasattr(allowed, "tolist") else allowed
+    if isinstance(rows, Iterator):  # it is read again for each fit and each file
+        raise ValueError("allowed must be a list of pairs, not an iterator")
     if not np.iterable(rows) or not all(np.iterable(row) and not isinstance(row, str) for row in rows):
         raise ValueError(f"allowed must be a scheme's name, a matrix or a list of pairs, not {allowed!r:.60}")
     rows = list(rows)

@@ -77,6 +77,9 @@ class CRF(Estimator):
     """
 
     _checksum: int | None = None  # of the weights that the certificate is for
+    _obeyed: Any = None  # the `allowed` that the schema holds
+    _tagger: Tagger | None = None
+    _state_features: tuple[int, dict[tuple[Any, Any], float]] | None = None  # with the weights' checksum
 
     def __init__(
         self, l2: float = 1.0, rho: float | None = None, solver: str = "auto", tol: float = 1e-3,
@@ -262,9 +265,9 @@ class CRF(Estimator):
         """{(feature, label): weight}. A feature is an attribute, a data frame's column, or else a number."""
         schema, weights = self._fitted()[:2]
         checksum = zlib.crc32(weights.data)  # programs look up one weight at a time, so the dict is kept
-        if checksum not in self._state_features:
-            self._state_features = {checksum: state_features(schema, weights)}
-        return self._state_features[checksum]
+        if self._state_features is None or self._state_features[0] != checksum:
+            self._state_features = checksum, state_features(schema, weights)
+        return self._state_features[1]
 
     @property
     def transition_features_(self) -> dict[tuple[Any, Any], float]:
@@ -325,7 +328,7 @@ class CRF(Estimator):
         schema, (status, _, locality) = saved.schema, saved.status.partition(" ")
         Status(status)  # raises for a damaged one
         self._saved, self._checksum = saved, zlib.crc32(saved.weights.data)
-        self._state_features: dict[int, dict[tuple[Any, Any], float]] = {}  # by the weights' checksum
+        self._state_features = None
         self._constrain()
         self.classes_ = np.arange(schema.outputs) if schema.is_multilabel else schema.classes
         self.history_, self.recipe_ = saved.history, saved.recipe

@@ -60,7 +60,7 @@ class Tagger:
         return found
 
     def _wants_kernels(self, sentences: Sequence[Any]) -> bool:
-        if "numba" in sys.modules:
+        if "dualmrf.learning.samples.hash_table" in sys.modules:
             return True
         self._calls += 1
         self._tokens += sum(map(len, sentences))
@@ -85,8 +85,8 @@ class Tagger:
         (self._find_scores if is_compiled else self._find_plain_scores)(tokens, nodes)
         if not values.max() < np.inf:
             raise ValueError("a score is NaN or inf")
-        if allowed := self._schema.allowed:
-            _forbid(allowed, starts, nodes, table)
+        if self._schema.allowed:
+            _forbid(self._schema.allowed, starts, nodes, table)
         found = _compiled_paths(values, starts, states) if is_compiled else _plain_paths(nodes, table, starts)
         if found.min(initial=0) < 0:
             raise ValueError("every path is forbidden")
@@ -117,10 +117,11 @@ class Tagger:
 
 
 def _forbid(allowed: Allowed, starts: Ints, nodes: Floats, table: Floats) -> None:
-    has_tokens = starts[:-1] < starts[1:]
-    nodes[starts[:-1][has_tokens]] += np.where(allowed.start, 0, -np.inf)
-    nodes[starts[1:][has_tokens] - 1] += np.where(allowed.end, 0, -np.inf)
-    np.putmask(table, ~allowed.transitions, -np.inf)
+    not_first, not_last = ~allowed.start, ~allowed.end
+    table[~allowed.transitions] = -np.inf
+    for begin, end in itertools.pairwise(starts.tolist()):
+        if begin < end:
+            nodes[begin][not_first] = nodes[end - 1][not_last] = -np.inf
 
 
 def _compiled_paths(values: Floats, starts: Ints, states: int) -> Ints:

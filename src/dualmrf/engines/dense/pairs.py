@@ -80,7 +80,7 @@ class PairEngine(CliqueEngine):
     def __init__(self, cliques: Cliques) -> None:
         super().__init__(cliques)
         self._edges = new_edges(self._graph, self._rho, cliques.states, np.arange(self._graph.num_factors))
-        self._peaks = np.empty(self._graph.num_factors)
+        self._peaks: Floats = np.empty(self._graph.num_factors)
         self._spare = np.zeros((2, len(self._edges.is_state)))
 
     def _load(self, values: Floats) -> None:

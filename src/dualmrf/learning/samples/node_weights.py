@@ -35,7 +35,7 @@ def class_counts(examples: list[Example], classes: Array) -> Floats:
 
 def balanced(counts: Floats) -> Floats:
     """The weights that give each class the same total, as in scikit-learn."""
-    return np.divide(counts.sum() / len(counts), counts, out=np.ones(len(counts)), where=counts > 0)
+    return np.asarray(counts.mean() / np.where(counts > 0, counts, counts.mean() or 1))
 
 
 def given_class_weights(class_weight: Any, classes: Array) -> Floats:
