@@ -50,6 +50,11 @@ class TaggedFile:
         self.labels = _labels(file, layout.label)
         self.scheme = _scheme(file, self.labels, allowed)
         self.inputs = list(_features(file, layout.inputs))
+        self.choices = {  # for the user to check
+            "columns": ",".join(str(at + 1) for at in layout.inputs),
+            "label_column": layout.label + 1,
+            "allowed": self.scheme or "none",
+        }
         self.recipe = {RECIPE_KEY: VERSION, **layout._asdict()}
 
 
@@ -68,7 +73,7 @@ def tag_file(crf: CRF, model: Path, path: Path, output: Path | None) -> tuple[Fi
     if output:
         write_text(output, file.lines_with(found, label if file.is_conllu else None))
     counts = {"sentences": len(found), "tokens": sum(map(len, found))}
-    scores, by_kind = _scores(true, found, crf.classes_.tolist()) if has_labels else ({}, {})
+    scores, by_kind = _scores(true, found, list(map(str, crf.classes_))) if has_labels else ({}, {})
     return counts | scores, by_kind
 
 

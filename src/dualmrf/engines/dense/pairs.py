@@ -92,7 +92,7 @@ class PairEngine(CliqueEngine):
         self._work = count * (60.0 + cliques.states**2)  # of one pass, in nanoseconds
         self._dissection = dissect(graph.variables.reshape(-1, 2), graph.num_variables, self._work)
         self._edges = new_edges(graph, self._rho, cliques.states, np.arange(count), self._dissection.order)
-        self._peaks = np.empty(count)
+        self._peaks: Floats = np.empty(count)
 
     def _load(self, values: Floats) -> None:
         self._peaks = exponentiate_tables(self._edges, values, self._rho)
