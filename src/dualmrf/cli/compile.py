@@ -45,8 +45,8 @@ def _models(rng: np.random.Generator) -> Iterator[dm.Model]:
     yield from (counted, seamed, dm.grid(rng.random((6, 6, 2)), dm.Potts(), 0.4, periodic=True))
     yield dm.grid(rng.random((110, 110, 3)), dm.Potts(), 0.4, periodic=True)
     yield from (dm.grid(rng.random((*shape, 3)), dm.Potts(), 0.4) for shape in [(3, 3), (50,)])
-    for labels, dtype in itertools.product([2, 5, 12, 21], [np.float32, float]):
-        picture = dm.grid(rng.random((190, 190, labels)).astype(dtype), weights=0)
+    for labels, name in itertools.product([2, 5, 12, 21], ["float32", "float64"]):
+        picture = dm.grid(rng.random((190, 190, labels)).astype(name), weights=0)
         picture.add_dense(np.moveaxis(np.indices((190, 190)), 0, -1) / 3, 3)
         picture.add_dense(rng.random((190, 190, 5)), 10)
         yield picture

@@ -154,7 +154,8 @@ class FactorGroup(abc.ABC):
 
     def table_sizes(self, num_labels: Ints) -> Floats:
         """The entries that each factor's table has, or would have, (m,)."""
-        return np.asarray(num_labels.take(self.scopes.T).prod(axis=0, dtype=float))
+        with np.errstate(over="ignore"):
+            return np.asarray(num_labels.take(self.scopes.T).prod(axis=0, dtype=float))
 
     def table(self, factor: int, num_labels: Ints) -> Floats:
         """One factor's weighted costs, with an axis for each of its variables."""

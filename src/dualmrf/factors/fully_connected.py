@@ -9,7 +9,15 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dualmrf.factors.base import Ability, Call, Cost, FactorGroup, Lowering, TooWideError
+from dualmrf.factors.base import (
+    Ability,
+    Call,
+    Cost,
+    FactorGroup,
+    Lowering,
+    TooWideError,
+    UnsupportedModelError,
+)
 from dualmrf.factors.checks import LARGEST_COST, as_costs, as_numbers
 from dualmrf.factors.gaussian.explicit import ExplicitFilter
 from dualmrf.factors.gaussian.filter import Filter, blocks_of
@@ -26,6 +34,7 @@ MOST_LISTED = 4096  # variables, whose pairs can be written as tables
 _FEW_POINTS, _FEW_FEATURES = 1024, 8  # with more features the lattice is slow and coarse
 _NEAR_ORIGIN = 1e4  # widths, within which float32 keeps a feature to a thousandth of one
 _FARTHEST = 1e12
+_ADVICE = "use auto, or frank-wolfe to minimize and mean-field for marginals"
 _LARGEST_WEIGHT = LARGEST_COST / 1e200  # so that squares of sums over all pairs stay finite
 
 
@@ -132,9 +141,8 @@ class FullyConnectedGroup(FactorGroup):
     lists_costs: ClassVar[bool] = False
 
     def costs(self, labels: Ints) -> Floats:
-        return self.weights * [
-            term.cost(labels[scope]) for term, scope in zip(self.terms, self.scopes, strict=True)
-        ]
+        costs = [term.cost(labels[scope]) for term, scope in zip(self.terms, self.scopes, strict=True)]
+        return np.asarray(self.weights * costs)
 
     @property
     def abilities(self) -> Ability:
@@ -151,22 +159,24 @@ class FullyConnectedGroup(FactorGroup):
         return -self.order * float(np.minimum(least, 0).sum())
 
     def lower(self, lowering: Lowering) -> list[Oracle]:
-        """One table for each pair that the kernel ties."""
+        for call in self.listed(lowering.num_labels):
+            lowering.add_tables(call.scopes, np.asarray(call.cost), call.weights)
+        return []
+
+    def listed(self, num_labels: Ints) -> Iterator[Call]:
+        """The same energy, with an edge for each pair that a kernel ties."""
         if self.order > MOST_LISTED:
-            self.oracles()
+            raise TooWideError(
+                f"a fully connected term on {self.order} variables has too many pairs; {_ADVICE}"
+            )
         for term, scope, weight in zip(self.terms, self.scopes, self.weights, strict=True):
             matrix = np.triu(weight * term.matrix(), 1)
             pairs = np.nonzero(matrix)
             if len(pairs[0]):
-                table = term.table_for(lowering.num_labels[scope[0]])
-                lowering.add_tables(scope[np.column_stack(pairs)], table, matrix[pairs])
-        return []
+                yield Call(scope[np.column_stack(pairs)], term.table_for(num_labels[scope[0]]), matrix[pairs])
 
     def oracles(self) -> list[Oracle]:
-        raise TooWideError(
-            f"the pairs of a fully connected term on {self.order} variables are too many to list; "
-            "use minimize's auto or frank-wolfe, or marginals' auto or mean-field"
-        )
+        raise UnsupportedModelError(f"a fully connected term has no exact minimiser; {_ADVICE}")
 
     @classmethod
     def concatenate(cls, groups: list[Self]) -> Self:

@@ -57,12 +57,12 @@ class Context:
             classes, _corrected(self._scene, self.plain, labels_of(known, classes), self._weights)
         )
 
-    def restore(self, rows: Floats, classes: Ints) -> None:
+    def restore(self, rows: Floats, classes: Ints, known: Ints) -> None:
         """In probabilities (cells, all classes) of these classes alone, give the others the network's."""
         for cells in blocks_of(len(rows), self.num_classes):
             others = np.exp(-self._scores.costs(cells)) * rows[cells].sum(axis=1, keepdims=True)
             others[:, classes] = 0
-            others[rows[cells].max(axis=1) == 1] = 0  # a marked cell stays certain
+            others[known.ravel()[cells] >= 0] = 0
             rows[cells] = rows[cells] * (1 - others.sum(axis=1, keepdims=True)) + others
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -282,7 +283,7 @@ def _blend_lines(rows: Floats, own_shape: Ints, shape: Ints, number: int, line: 
 
 
 @inline
-def _nearest(index: int, own_size: int, scale: float) -> tuple[tuple[int, float], tuple[int, float]]:
+def _nearest(index: int, own_size: int, scale: float) -> tuple[tuple[int, Any], tuple[int, Any]]:
     position = min(max((index + 0.5) * scale - 0.5, 0), own_size - 1)
     below = int(position)
     share = np.float32(position - below)

@@ -223,7 +223,7 @@ class Segmenter:
             rows, own = np.zeros((len(rows), self.num_classes), np.float32), rows
             rows[:, self.classes] = own
             if self._context:
-                self._context.restore(rows, self.classes)
+                self._context.restore(rows, self.classes, self._known)
         return rows.reshape(*self._scene.shape, -1)
 
     def _read_evidence(

@@ -19,7 +19,7 @@ from dualmrf.runtime.row_vectors import padded
 
 _VOTERS = 30_000
 _REACH = 0.08  # of the picture's mean side
-_LIKENESS = 0.03  # of the range of the colours
+_LIKENESS = 0.03  # of the range of the colours, unless the noise is larger
 _DOUBT = 2.0  # the weight of the voters that a lone colour is assumed to have, who say nothing
 
 
@@ -41,6 +41,9 @@ class Votes:
             np.ones(len(self.voters), bool) if scene.region is None else scene.region.take(self.voters)
         )
         self._axes = principal_axes(self._pixels[self.voters]) if self._pixels.shape[1] > 3 else None
+        counted = self.voters[self.is_counted]
+        noise = np.abs(self._colours(counted) - self._colours(np.maximum(counted - 1, 0)))
+        self._likeness = max(_LIKENESS, float(np.median(noise)) if noise.size else 0)
         self._alike = Permutohedral(self._features(self.voters))
         self._near = SeparableFilter(self._counts, (self._steps * shape / counts).tolist())
 
@@ -69,11 +72,14 @@ class Votes:
         turnout = sums[:, self._classes, None]
         return np.asarray((sums[:, : self._classes] - turnout * usual) / (turnout + np.float32(_DOUBT)))
 
-    def _features(self, cells: Ints) -> Floats:
+    def _colours(self, cells: Ints) -> Floats:
         colours = self._pixels.take(cells, axis=0)
-        colours = colours if self._axes is None else colours @ self._axes
+        return colours if self._axes is None else colours @ self._axes
+
+    def _features(self, cells: Ints) -> Floats:
+        colours = self._colours(cells)
         features = np.empty((len(cells), len(self._shape) + colours.shape[1]), np.float32)
         for axis, places in enumerate(np.unravel_index(cells, self._shape)):
             features[:, axis] = places * self._steps[axis]
-        features[:, len(self._shape) :] = colours / _LIKENESS
+        features[:, len(self._shape) :] = colours / self._likeness
         return features

@@ -19,8 +19,7 @@ from dualmrf.map.cuts import binary_view, minimize_submodular
 from dualmrf.map.decomposition.subgradient import subgradient
 from dualmrf.map.fully_connected import FullyConnectedSearch
 from dualmrf.map.search import Search
-from dualmrf.model.long_range import has_long_range
-from dualmrf.model.model import Model
+from dualmrf.model.long_range import has_long_range, with_pairs_listed
 from dualmrf.runtime.run import Status
 
 _TINY = 24  # variables
@@ -37,8 +36,9 @@ def auto(search: Search, *, settings: AutoSettings = AutoSettings()) -> None:
         solve_band(search, functools.partial(auto, settings=settings), settings.fewest_for_band)
     elif has_long_range(model):
         frank_wolfe(search, settings=settings)
-        if not _are_pairs_few(model):
-            search.run.stop(Status.CONVERGED)
+        if model.num_variables**2 * model.max_labels**3 <= _FEW_PAIRS:
+            _solve_listed(search, settings)
+        return
     elif problem := as_priced(search, functools.partial(auto, settings=settings)):
         search.method = problem.method
         with search.run:
@@ -59,9 +59,16 @@ def frank_wolfe(search: Search, *, settings: AutoSettings = AutoSettings()) -> N
     FullyConnectedSearch(search, functools.partial(auto, settings=settings)).run()
 
 
-def _are_pairs_few(model: Model) -> bool:
-    """Whether fully connected terms are worth listing as tables, which may give a proof."""
-    return model.num_variables**2 * model.max_labels**3 <= _FEW_PAIRS
+def _solve_listed(search: Search, settings: AutoSettings) -> None:
+    """Fully connected terms on few variables are worth listing as edges, which may give a proof."""
+    with Search.within(search.run, with_pairs_listed(search.model), "auto") as listed:
+        listed.offer(search.labels)
+        auto(listed, settings=settings)
+    search.offer(listed.labels)
+    search.raise_bound(listed.bound, search.chained_sums())
+    search.method = listed.method
+    search.report(can_stall=False)
+    search.run.stop(Status.CONVERGED if listed.proof() else listed.run.status)
 
 
 def _try_at_once(search: Search) -> None:

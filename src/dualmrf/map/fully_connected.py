@@ -10,14 +10,16 @@ from collections.abc import Callable
 import numpy as np
 
 from dualmrf.certificate.round_off import sum_error
+from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.local.mean_field import ParallelField
 from dualmrf.map.search import Search, cheapest_labels
 from dualmrf.model.long_range import split_off_long_range
 from dualmrf.relaxation.quadratic import ConvexRelaxation
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.rounding import sum_down
+from dualmrf.runtime.run import Status
 
-_TEMPERATURES = 0.1 * 0.85 ** np.arange(12)  # as shares of the terms' weights
+_TEMPERATURES = 0.15 * 0.9 ** np.arange(24)  # as shares of the terms' weights
 _MOST_STEPS = 8  # on labellings, and with the solver as the relaxation's oracle
 _MOST_RELAXED_STEPS = 100
 _SLACK = 0.02  # of the gap, which further steps could close at most
@@ -32,7 +34,7 @@ class FullyConnectedSearch:
         self._rest, self._long_range = split_off_long_range(search.model)
         self._is_tied = self._rest.num_factors > 0
         self._indicators = np.eye(self._rest.max_labels, dtype=np.float32)
-        self._latest: Search | None = None  # of the oracle
+        self._state: WarmStart | None = None  # of the oracle
 
     def run(self) -> None:
         """Returns when it has no more to add, unless the run ends first."""
@@ -44,6 +46,7 @@ class FullyConnectedSearch:
                 self._descend(self._rows_of(search.labels))
             q = self._cooled()
             self._descend(q)
+            self._offer_one_label()
             self._descend(self._relaxed(q))
         search.report(can_stall=False)
 
@@ -51,9 +54,12 @@ class FullyConnectedSearch:
         """Mean field's distributions, (n, L), without regard to the added factors."""
         field = ParallelField(self._rest.without(lambda _: True)[0], self._long_range)
         weight = sum(term.spread_of_costs for term in self._long_range.terms) or 1.0
-        for share in _TEMPERATURES.tolist():
-            field.temperature = share * weight
-            field.step(0.5 if self._rest.lattice else 1.0)
+        with self._search.run.at_most(0.4):
+            for share in _TEMPERATURES.tolist():
+                field.temperature = share * weight
+                field.step(0.5 if self._rest.lattice else 1.0)
+        self._search.run.status = Status.CONVERGED
+        self._search.run.check_time()
         return field.q.reshape(-1, self._rest.max_labels)
 
     def _descend(self, q: Floats) -> None:
@@ -66,6 +72,11 @@ class FullyConnectedSearch:
             if energy >= least - _SLACK**2 * min(self._search.gap, abs(energy)):
                 return
             least, q = energy, self._rows_of(labels)
+
+    def _offer_one_label(self) -> None:
+        """Strong terms can make it best to give all variables one label, which no small step finds."""
+        unary = self._rest.unary.reshape(-1, self._rest.max_labels)
+        self._search.offer(np.full(len(unary), unary.sum(axis=0, dtype=float).argmin()))
 
     def _relaxed(self, start: Floats) -> Floats:
         """Raise the bound, and return the relaxation's distributions."""
@@ -86,7 +97,7 @@ class FullyConnectedSearch:
             search.offer(labels)
             self._count_step()
             relaxation.move_toward(self._rows_of(labels), 2 / (step + 10))
-        return relaxation.x
+        return np.asarray(relaxation.x)
 
     def _oracle(self, unary: Floats) -> tuple[Ints, float]:
         """A best labelling of the other factors with these unary costs, and a lower bound on its energy."""
@@ -98,9 +109,9 @@ class FullyConnectedSearch:
             search.run, model, "auto", 0.5, tol=_ORACLE_TOL, max_iterations=iterations
         ) as inner:
             inner.offer(search.labels)
-            inner.state = self._latest and self._latest.state
+            inner.state = self._state
             self._solve(inner)
-        self._latest = inner
+        self._state = inner.state
         if inner.bound == math.inf:  # the fields are finite, so they have no part in that
             search.raise_bound(math.inf)
         return inner.labels, inner.bound

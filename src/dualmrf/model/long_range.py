@@ -1,5 +1,6 @@
 """A model's fully connected terms, as one quadratic function of the variables' distributions."""
 
+import math
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -47,15 +48,15 @@ class LongRange:
         self.constant = 0.0
         for group in groups:
             for term, weight in zip(group.terms, group.weights.tolist(), strict=True):
+                if term.size != count:
+                    raise ValueError(f"a fully connected term is on {term.size} of the {count} variables")
                 is_potts = np.array_equal(term.table_for(num_labels), 1 - np.eye(num_labels))
                 self.terms.append(Term(term.filter, -weight if is_potts else weight * term.table))
                 self.constant += weight * term.filter.pair_total if is_potts else 0
                 check_time()
         self._count = count
         self._width, self.lanes = padded(num_labels), lanes_for(num_labels)
-        self.blocks = blocks_of(
-            count, self._width, max((term.filter.granule for term in self.terms), default=1)
-        )
+        self.blocks = blocks_of(count, self._width, math.lcm(*(term.filter.granule for term in self.terms)))
 
     def spread(self, q: Floats) -> list[Floats]:
         """What `fields_at` needs to know of all the variables. After this, it reads only their own q."""
@@ -108,6 +109,15 @@ def split_off_long_range(model: Model) -> tuple[Model, LongRange]:
     """The model without its fully connected terms, and those. Their filters are built now."""
     rest, groups = model.without(_is_fully_connected)
     return rest, LongRange(cast(list[FullyConnectedGroup], groups), model.num_variables, model.max_labels)
+
+
+def with_pairs_listed(model: Model) -> Model:
+    """The same energy, with edges in place of the fully connected terms."""
+    listed, groups = model.copy().without(_is_fully_connected)
+    for group in cast(list[FullyConnectedGroup], groups):
+        for call in group.listed(model.num_labels):
+            listed.add_factor(*call)
+    return listed
 
 
 def _is_fully_connected(group: FactorGroup) -> bool:

@@ -1,5 +1,7 @@
 """The method mean-field: independent variables, whose free energy bounds log Z from below."""
 
+import functools
+import itertools
 import math
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from dualmrf.certificate.round_off import log_z_error
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.local.mean_field import LEAST_SHARE, MeanField, mean_field_of
-from dualmrf.factors.base import Ability, UnsupportedModelError
+from dualmrf.factors.base import LARGEST_EXPANSION, Ability
 from dualmrf.factors.oracle import Oracle
 from dualmrf.model.long_range import split_off_long_range
 from dualmrf.model.lowering import Lowered
@@ -21,10 +23,11 @@ from dualmrf.runtime.run import Status, check_time
 from dualmrf.runtime.soft_minima import soft_minima
 
 _USUAL_TOL = 1e-4  # in probability
-_USUAL_PROGRESS = 1e-5  # of the bound in one step, for each variable
+_USUAL_PROGRESS = 1e-4  # of the bound in one step, for each variable
 _USUAL_ITERATIONS = 200
+_MANY_VARIABLES = 10_000
 _SMALL_TABLE = 4096  # entries
-_NOISE = 1e-7  # of the bound, by which it may fall without the steps being too long
+_NOISE = 1e-6  # of the bound, by which it may fall without the steps being too long
 
 
 class _Distributions(WarmStart):
@@ -36,10 +39,6 @@ class _Distributions(WarmStart):
 
 def mean_field(estimation: Estimation) -> None:
     """Naive mean field, for any model. Factors too wide for tables leave only a labelling's bound."""
-    if estimation.wants_factors:
-        raise UnsupportedModelError(
-            "mean-field has no factors' marginals but the products of their variables'"
-        )
     if _has_no_label(estimation.model):
         estimation.finish_infeasible()
     rest, long_range = split_off_long_range(estimation.model)
@@ -50,6 +49,18 @@ def mean_field(estimation: Estimation) -> None:
     field = mean_field_of(tables, long_range, _start(estimation, is_hard), oracles)
     with estimation.run:
         _iterate(estimation, field, 0.5 if tables.lattice else 1.0)
+    if estimation.wants_factors:
+        estimation.factors = _products(estimation.model, estimation.snapshot().rows)
+
+
+def _products(model: Model, rows: Floats) -> list[Floats | None]:
+    """Each factor's marginal under independence, unless it is too wide for a table."""
+    return [
+        functools.reduce(np.multiply.outer, [rows[each, : model.num_labels[each]] for each in scope])
+        if len(scope) <= 32 and model.num_labels[scope].prod(dtype=float) <= LARGEST_EXPANSION
+        else None
+        for scope in itertools.chain(*model.factor_scopes())
+    ]
 
 
 def mean_field_between_bounds(estimation: Estimation) -> None:
@@ -114,15 +125,14 @@ def _start(estimation: Estimation, is_hard: bool) -> Floats | None:
 
 def _iterate(estimation: Estimation, field: MeanField, share: float) -> None:
     """A step finds the bound of the q that it leaves, so the last q takes one more that does not move."""
-    run, tol, last = estimation.run, estimation.limits.tol, -math.inf
-    is_open_ended = tol is None and run.limits.max_iterations is None
+    run, last = estimation.run, -math.inf
     status: Status | None = None
+    estimation.estimate(None, field.q, last)
     while True:
-        estimation.estimate(None, field.q, last)
-        estimation.state = _Distributions(field.q)
         status = status or run.has_reached_limits(_USUAL_ITERATIONS)
         bound, change = field.step(0 if status else share)
         run.iteration += not status
+        estimation.state = _Distributions(field.q)
         estimation.bound(lower=bound)
         estimation.estimate(None, field.q, bound)
         estimation.report()
@@ -130,11 +140,17 @@ def _iterate(estimation: Estimation, field: MeanField, share: float) -> None:
             run.stop(status)
         if bound < last - _NOISE * abs(last):  # variables that move at once have overshot
             share = max(share / 2, LEAST_SHARE)
-        is_slow = (
-            is_open_ended
-            and len(field.q) > 10**5
-            and 0 <= bound - last < _USUAL_PROGRESS * estimation.model.num_variables
-        )
-        if change < (_USUAL_TOL if tol is None else tol) or is_slow:
+        if _has_converged(estimation, change, bound - last):
             status = Status.CONVERGED
         last = bound
+
+
+def _has_converged(estimation: Estimation, change: float, gain: float) -> bool:
+    """In a large model a few variables always creep on, so by default the bound's progress counts too."""
+    limits, count = estimation.limits, estimation.model.num_variables
+    if limits.tol is not None:
+        return change < limits.tol
+    is_slow = (
+        limits.max_iterations is None and count > _MANY_VARIABLES and 0 <= gain < _USUAL_PROGRESS * count
+    )
+    return change < _USUAL_TOL or is_slow

@@ -51,10 +51,11 @@ class ConvexRelaxation:
         sums = np.empty((2, len(direction)))
 
         def aim(begin: int, end: int) -> None:
-            rows = (
-                each[begin:end] for each in (unary, self._linear, self._product, self._curvatures, self.x)
+            own, room = slice(begin, end), np.empty(unary.shape[1])
+            slopes = unary[own], self._linear[own], self._product[own]
+            _aim(
+                *slopes, self._curvatures[own], self.x[own], room, direction[own], sums[0, own], sums[1, own]
             )
-            _aim(*rows, np.empty(unary.shape[1]), direction[begin:end], *sums[:, begin:end])
 
         in_ranges(aim, len(direction), thread_count())
         slope, gap = sums.sum(axis=1).tolist()

@@ -82,4 +82,4 @@ def _carried(neighbours: Ints, vertex: int, directions: int) -> float:
         share /= 2
         if share < _LONG_PATH and vertex == missing:
             break
-    return share * (vertex != missing)
+    return 0.0 if vertex == missing else share

@@ -38,17 +38,26 @@ class _Band(NamedTuple):
         """The column of each of the `weights`."""
         return self.starts[:, None] + np.arange(self.weights.shape[1])
 
+    def scaled(self, factors: Floats) -> "_Band":
+        """With each column multiplied by its factor."""
+        return _Band(self.starts, self.weights * factors[self.columns])
+
     def rows(self, chosen: slice) -> "_Band":
         """The matrix of some of the rows."""
         return _Band(self.starts[chosen], self.weights[chosen])
 
 
 class _Axis(NamedTuple):
-    """The normalised kernel along one axis is `up` times `down`."""
+    """The normalised kernel along one axis is `up` times `blur` times `down`."""
 
-    down: _Band  # from cells to blurred nodes
+    down: _Band  # from cells to nodes: the transpose of `up`
+    blur: _Band
     up: _Band  # from nodes to cells, by linear interpolation
     diagonal: Floats
+
+    def row_sums(self) -> Floats:
+        """(cells,)."""
+        return self.up.times(self.blur.times(self.down.times(np.ones(len(self.diagonal)))))
 
 
 def grid_steps(features: Floats) -> list[float] | None:
@@ -79,19 +88,17 @@ class SeparableFilter(Filter):
         self._shape = tuple(shape[axis] for axis in kept)
         self._axes = [_axis(shape[axis], steps[axis]) for axis in kept]
         self.diagonal = functools.reduce(np.multiply.outer, [axis.diagonal for axis in self._axes]).ravel()
-        self.longest_sum = sum(axis.down.weights.shape[1] + 4 for axis in self._axes)
+        self.longest_sum = sum(
+            axis.down.weights.shape[1] + axis.blur.weights.shape[1] + 6 for axis in self._axes
+        )
         self.size, self.granule = math.prod(shape), math.prod(self._shape[1:])
 
     def spread(self, values: Floats) -> Floats:
-        shape = (*(len(axis.down.starts) for axis in self._axes), padded(values.shape[1]))
-        check_memory(values.itemsize * math.prod(shape), "the nodes of a fully connected term")
-        cells, nodes = values.reshape(*self._shape, -1), aligned_zeros(shape, values.dtype)
-        first, *others = (axis.down for axis in self._axes)
-        slabs = blocks_of(len(nodes), values.shape[1] * self.granule)
-        for_each(
-            lambda slab: _along_axes([first.rows(slab), *others], cells, nodes[slab]), slabs, thread_count()
-        )
-        return nodes
+        shape = (*(len(axis.blur.starts) for axis in self._axes), padded(values.shape[1]))
+        check_memory(2 * values.itemsize * math.prod(shape), "a fully connected term")
+        nodes = values.reshape(*self._shape, -1)
+        nodes = _in_slabs([axis.down for axis in self._axes], nodes, shape)
+        return _in_slabs([axis.blur for axis in self._axes], nodes, shape)
 
     def add_rows(self, nodes: Floats, points: slice, scale: float, rows: Floats) -> None:
         first, *others = (axis.up for axis in self._axes)
@@ -100,7 +107,7 @@ class SeparableFilter(Filter):
         _along_axes([_Band(starts, scale * weights), *others], nodes, cells)
 
     def row_sums(self) -> Floats:
-        sums = [axis.up.times(axis.down.times(np.ones(len(axis.diagonal)))) for axis in self._axes]
+        sums = [axis.row_sums() for axis in self._axes]
         return np.asarray(functools.reduce(np.multiply.outer, sums).ravel())
 
 
@@ -109,28 +116,40 @@ def _axis(length: int, step: float) -> _Axis:
     spacing = _NODE_SPACING if is_coarse else step
     places = np.arange(length) * (step / spacing)  # of the cells, counted in nodes
     below = places.astype(np.int64)
-    up = _Band(below, np.column_stack([1 + below - places, places - below])[:, : 1 + is_coarse].copy())
+    up = _Band(below, np.column_stack([1 + below - places, places - below])[:, : 1 + is_coarse])
+    nodes, reach = np.arange(below[-1] + 1 + is_coarse), int(_REACH / spacing)
     variance = 1 - is_coarse * spacing**2 / 3  # interpolation blurs too, on the way down and up
-    reach = int(_REACH / spacing)
 
-    def blurred(nodes: Ints, cells: Ints) -> Floats:
-        """What each node gets of each cell's value."""
-        apart = np.abs(up.columns[cells] - nodes[..., None])
-        gaussian = np.exp(-((apart * spacing) ** 2) / (2 * variance)) * (apart <= reach)
-        return np.asarray((up.weights[cells] * gaussian).sum(axis=-1))
+    def gaussian(apart: Ints) -> Floats:
+        return np.asarray(np.exp(-((apart * spacing) ** 2) / (2 * variance)) * (np.abs(apart) <= reach))
 
-    nodes = np.arange(up.columns.max() + 1)
-    firsts, ends = below.searchsorted(nodes - reach - is_coarse), below.searchsorted(nodes + reach, "right")
-    taps = int((ends - firsts).max())
-    starts = np.minimum(firsts, length - taps)
-    down = _Band(starts, blurred(nodes[:, None], starts[:, None] + np.arange(taps)))
-    norms = up.times(down.times(np.ones(length))) ** -0.5
-    own = (up.weights * blurred(up.columns, np.arange(length)[:, None])).sum(axis=1)
-    return _Axis(
-        _Band(starts, down.weights * norms[down.columns]),
-        _Band(below, up.weights * norms[:, None]),
-        own * norms**2,
+    starts, columns = _windows(nodes - reach, nodes + reach + 1, len(nodes))
+    blur = _Band(starts, gaussian(columns - nodes[:, None]))
+    starts, cells = _windows(
+        below.searchsorted(nodes - is_coarse), below.searchsorted(nodes, "right"), length
     )
+    down = _Band(starts, (up.weights[cells] * (up.columns[cells] == nodes[:, None, None])).sum(axis=-1))
+    sides = np.arange(1 + is_coarse)
+    own = np.einsum("ca,ab,cb->c", up.weights, gaussian(sides[:, None] - sides), up.weights)
+    norms = _Axis(down, blur, up, own).row_sums() ** -0.5
+    return _Axis(down.scaled(norms), blur, _Band(below, up.weights * norms[:, None]), own * norms**2)
+
+
+def _windows(firsts: Ints, ends: Ints, length: int) -> tuple[Ints, Ints]:
+    """The starts and columns of windows of one width, which lie within the length and cover these ranges."""
+    width = min(int((ends - firsts).max()), length)
+    starts = firsts.clip(0, length - width)
+    return starts, starts[:, None] + np.arange(width)
+
+
+def _in_slabs(bands: list[_Band], source: Floats, shape: tuple[int, ...]) -> Floats:
+    """`_along_axes` into a new array, in parts that stay in the cache."""
+    target, (first, *others) = aligned_zeros(shape, source.dtype), bands
+    slabs = blocks_of(len(target), source[0].size)
+    for_each(
+        lambda slab: _along_axes([first.rows(slab), *others], source, target[slab]), slabs, thread_count()
+    )
+    return target
 
 
 def _along_axes(bands: list[_Band], source: Floats, target: Floats) -> None:
@@ -147,7 +166,7 @@ def _along_axes(bands: list[_Band], source: Floats, target: Floats) -> None:
         lanes = lanes_for(source.shape[-1] if is_last else _LONG_ROW)
         _multiply(
             band.starts,
-            band.weights.astype(source.dtype, copy=False),
+            np.ascontiguousarray(band.weights, source.dtype),
             lines,
             result.reshape(outer, rows, -1),
             is_last,

@@ -37,8 +37,8 @@ def simplices_of(features: Floats, threads: int) -> Simplices:
 
     def place(begin: int, end: int) -> None:
         work = np.empty((2, size + 2, _BATCH)), np.empty((size + 1, _BATCH), np.int64)
-        own = (each[begin:end] for each in (features, keys, ranks, weights))
-        _place(*own, basis, codes, *work)
+        own = slice(begin, end)
+        _place(features[own], keys[own], ranks[own], weights[own], basis, codes, *work)
 
     in_ranges(place, count, threads)
     table = KeyTable(keys)

@@ -1,0 +1,95 @@
+"""Colours and long-range votes correct a network's scores, and do no harm where it is blank."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.special import expit, softmax
+
+import dualmrf as dm
+
+
+def spoked(seed=0, channels=3, side=96):
+    """A disc with thin spokes, which a coarse network blurs away: the image, the truth, and its log-odds."""
+    rng = np.random.default_rng(seed)
+    y, x = (np.indices((side, side)) - side / 2) * 96 / side
+    truth = (np.hypot(y, x) < 18) | ((np.minimum(abs(y), abs(x)) < 3) & (np.hypot(y, x) < 40))
+    image = truth[..., None] * rng.uniform(25, 40, channels) + 8 * rng.normal(size=(side, side, channels))
+    return image, truth, 5 * ndimage.gaussian_filter(1.0 * truth, side / 14) - 2.5
+
+
+def errors(image, truth, **keywords):
+    return np.count_nonzero(dm.segment(image, has_channels=True, **keywords).labels != truth)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(1, 96), (3, 96), (7, 96), (3, 300)])
+def test_each_correction_brings_thin_parts_back(channels, side):
+    image, truth, logits = spoked(0, channels, side)
+    plain = errors(image, truth, logits=logits, long_range=0, colours=0)
+    assert errors(image, truth, logits=logits) < 0.3 * plain
+    assert errors(image, truth, logits=logits, colours=0) < 0.7 * plain
+    assert errors(image, truth, logits=logits, long_range=0, colours=1) < 0.7 * plain
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_small_object_that_the_picture_does_not_show_stays(noise):
+    truth = np.hypot(*(np.indices((300, 300)) - 120)) < 12
+    image = noise * np.random.default_rng(0).normal(size=(300, 300, 3))
+    assert errors(image, truth, logits=np.where(truth, 1.5, -1.5)) < 0.1 * truth.sum()
+
+
+def test_a_sure_network_and_no_smoothing_have_the_last_word():
+    image, _, logits = spoked()
+    assert errors(image, logits > 0, logits=logits, smoothing=0) == 0
+    assert errors(image, logits > 0, logits=np.where(logits > 0, 9, -9), smoothing=0.1, long_range=50) == 0
+
+
+def test_what_lies_outside_the_mask_has_no_vote():
+    image, _, logits = spoked()
+    mask = np.indices(logits.shape)[1] < 60
+    first, second = (dm.segment(image, logits=np.where(mask, logits, each), mask=mask) for each in (-9, 9))
+    assert (first.labels == second.labels).all()
+
+
+def test_classes_that_are_nowhere_the_likeliest_can_still_be_asked_for():
+    image, _, odds = spoked()
+    logits = np.dstack([0 * odds, 0 * odds - 2, odds, 0 * odds - 1, 0 * odds - 3])
+    editor = dm.Segmenter(image, logits=logits)
+    assert (editor.classes.tolist(), editor.num_classes) == ([0, 2], 5)
+    chances = editor.probabilities()
+    assert chances.sum(axis=-1) == pytest.approx(1, abs=1e-5)
+    assert chances[..., 3] == pytest.approx(softmax(logits, axis=-1)[..., 3], abs=1e-5)
+    editor.paint(np.s_[:4, :4], 3)
+    result = editor.solve()
+    assert (result.labels[:4, :4] == 3).all()
+    assert result.energy == pytest.approx(editor.model.energy(editor.classes.searchsorted(result.labels)))
+    assert np.count_nonzero(dm.segment(image, logits=logits, area={4: (50, None)}).labels == 4) >= 50
+
+
+def test_a_volume_is_corrected_on_request():
+    image, truth, logits = (np.repeat(each[None], 6, axis=0) for each in spoked())
+    assert errors(image, truth, logits=logits, long_range=4, colours=0.5) < 0.3 * errors(
+        image, truth, logits=logits
+    )
+
+
+def test_the_axis_of_classes_is_told_by_smoothness_where_the_shape_fits_both():
+    rows = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(37, 28, 21)), (2, 2, 0))
+    for logits in rows, np.moveaxis(rows[:28, :21].repeat(2, axis=-1)[..., ::-1][..., :37], -1, 0):
+        assert dm.Segmenter(np.zeros((200, 150)), logits=logits).num_classes == (21 if logits is rows else 37)
+
+
+def test_weights_are_learnt_from_masks():
+    images, truths, logits = zip(*(spoked(seed, side=48) for seed in range(1)), strict=True)
+    misled = [each > 0 for each in logits]  # these truths follow the network, and not the colours
+    for wanted in truths, misled:
+        weights = dm.learn_weights(images, wanted, probabilities=[expit(each) for each in logits])
+        assert errors(images[0], wanted[0], logits=logits[0], **weights) < 0.01 * truths[0].size
+        assert (weights["long_range"] + weights["colours"] > 0) == (wanted is truths)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"long_range": -1}, {"colours": "much"}, {"labels": np.eye(9), "logits": None, "colours": 1}]
+)
+def test_bad_weights_are_refused(keywords):
+    with pytest.raises(ValueError, match=r"long_range|colours"):
+        dm.segment(np.eye(9), **{"logits": np.eye(9), **keywords})
