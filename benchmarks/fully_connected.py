@@ -1,6 +1,7 @@
 """Fully connected terms, and refining a network's output, against pydensecrf."""
 
 import ctypes
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -53,12 +54,10 @@ def _peak(is_ours, shape):
     work(*_crowded((100, 120)))
     job = _crowded(shape)
     ctypes.CDLL(None).malloc_trim(0)
-    with open("/proc/self/clear_refs", "w") as file:  # resets the high-water mark
-        file.write("5")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = psutil.Process().memory_info().rss
     work(*job)
-    with open("/proc/self/status") as file:
-        return next(int(line.split()[1]) for line in file if line.startswith("VmHWM")) * 1024 - before
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 - before
 
 
 def dense_steps():
