@@ -5,19 +5,20 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 from skimage.data import astronaut
+from skimage.draw import polygon2mask
 
 import dualmrf as dm
 
 
 def main(picture):
     image = astronaut()
-    # A stand-in for a network: where 32×32 blocks are orange on average, smoothly enlarged.
-    blocks = image.reshape(16, 32, 16, 32, 3).mean(axis=(1, 3), dtype=np.float32)
-    odds = ((blocks[..., 0] - blocks[..., 2] - 60) / 25).clip(-2, 2)
-    rough = expit(np.asarray(Image.fromarray(odds).resize((512, 512), Image.BILINEAR)))
+    outline = [(220, 70), (290, 170), (240, 350), (330, 350), (410, 280), (512, 300), (512, 30), (330, 10)]
+    rough = expit(
+        6 * gaussian_filter(1.0 * polygon2mask((512, 512), outline), 22) - 3
+    )  # in place of a network
 
     model = dm.grid(-np.log(np.dstack([1 - rough, rough])), weights=0)
     positions = np.dstack(np.indices(rough.shape)[::-1])
