@@ -69,6 +69,7 @@ TABLES = {
     "commands": learning.commands,
     "sequences": learning.sequences,
     "tagging": tagging.tagging,
+    "many_classes": tagging.many_classes,
     "structures": learning.structures,
     "hidden": learning.hidden,
     "torch_chains": torch_layers.torch_chains,

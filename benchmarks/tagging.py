@@ -1,4 +1,4 @@
-"""Taggers as people use them, with dicts of features, against sklearn-crfsuite."""
+"""Labelling with fitted CRFs: taggers on dicts of features against sklearn-crfsuite, and grids."""
 
 import functools
 import lzma
@@ -9,9 +9,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 import dualmrf as dm
 from benchmarks.common import DATA, fastest
+from dualmrf.learning.oracles.sum_product import converged_marginals
+from dualmrf.learning.samples.batch import SampleBatch
+from dualmrf.learning.samples.inputs import as_sample
 
 FIRST_TAG = "import dualmrf as dm; dm.CRF.load({path!r}).predict_single({sentence})"
 
@@ -72,4 +76,35 @@ def tagging():
             "one sentence, µs": f"{1e6 * singly / len(X_test):.0f}",
             "first tag, s": f"{seconds_to_first_tag(crf, X_test[0]):.2f}" if is_ours else "",
             "file, MB": f"{crf.size_ / 1e6:.1f}",
+        }
+
+
+def mosaic(size, classes, rng, has_contrast):
+    """Noisy scores of a picture with a region for each class, and its labels."""
+    rows, columns = np.indices((size, size))
+    labels = np.argmin(
+        [np.hypot(rows - a, columns - b) for a, b in rng.uniform(0, size, (classes, 2))], axis=0
+    )
+    scores = np.eye(classes)[labels] + 1.5 * gaussian_filter(
+        rng.normal(size=(size, size, classes)), (1, 1, 0)
+    )
+    steps = [np.square(np.diff(scores, axis=axis)).sum(axis=2) for axis in (0, 1)]
+    edges = [np.dstack([np.ones_like(each), np.exp(-each)]) for each in steps] if has_contrast else None
+    return dm.GridFeatures(np.dstack([scores, np.ones((size, size))]), edges), labels
+
+
+def many_classes():
+    """marginals of a 128x128 grid with 21 classes, by the route for prediction and by that of training"""
+    for has_contrast in False, True:
+        rng = np.random.default_rng(0)
+        X, y = zip(*(mosaic(40, 21, rng, has_contrast) for _ in range(3)), strict=True)
+        crf, x = dm.CRF(l2=10, max_iter=25).fit(X, y), mosaic(128, 21, rng, has_contrast)[0]
+        seconds, (found,) = fastest(crf.predict_proba, [x])
+        batch = SampleBatch([as_sample(x)], crf._saved.schema, np.ones(1))
+        general, (_, values) = fastest(converged_marginals, batch, batch.scores(crf._saved.weights), 1e-5)
+        yield {
+            "edge features": has_contrast,
+            "s": f"{seconds:.2f}",
+            "training's engine, s": f"{general:.2f}",
+            "largest difference": f"{np.abs(batch.views(values)[0] - found.reshape(-1, 21)).max():.0e}",
         }
