@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from crf_data import chains, exact_loss, flat, graphs, grids
 from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 import dualmrf as dm
 from dualmrf.learning.penalties import Penalty
@@ -94,3 +95,35 @@ def test_fit_tables_ranks_the_true_edges_of_an_ising_model_first(side, loss):
     assert couplings[is_edge].min() > couplings[~is_edge].max()
     assert model.num_factors == tables.any(axis=(1, 2)).sum() < len(pairs) / 2
     assert crf.recipe_["loss"] == loss and crf.duality_gap_ <= 1e-4 * crf.objective_
+
+
+@pytest.mark.parametrize("l2", [0, 0.5])
+def test_l1_goes_with_constraints_symmetry_and_weights(l2):
+    X, y = chains(8)
+    y = [np.sort(each) for each in y]
+    options = {"allowed": np.triu(np.ones((3, 3), bool)), "symmetric": True, "class_weight": {0: 2.0}}
+    crf = dm.CRF(l2, l1=0.3, tol=1e-6, **options).fit(X, y)
+
+    def loss(weights):
+        """Class 0 counts once more, given the other labels."""
+        total, (nodes, links) = l2 / 2 * weights @ weights, weights.reshape(2, 3, 3)
+        for x, labels in zip(X, y, strict=True):
+            every = np.array(list(itertools.combinations_with_replacement(range(3), len(x))))
+            scores = (x @ nodes)[np.arange(len(x)), every].sum(axis=1)
+            scores += (links + links.T)[every[:, :-1], every[:, 1:]].sum(axis=1) / 2
+            is_given = ((every == labels) | (labels == 0)).all(axis=1)
+            total += (
+                logsumexp(scores) + logsumexp(scores[is_given]) - 2 * scores[(every == labels).all(axis=1)][0]
+            )
+        return total
+
+    best = least_with_l1(loss, 18, 0.3)[0]
+    assert crf.objective_ == pytest.approx(best, rel=1e-5) and crf.history_["dual"].max() <= best
+    assert np.array_equal(crf.weights_[1], crf.weights_[1].mT) and (flat(crf) == 0).any()
+
+
+def test_with_l1_attributes_have_weights_only_for_the_labels_they_were_seen_with():
+    X, y = [[["a"]], [["a"]], [["a"]], [["b"]]], [[0], [1], [2], [3]]
+    assert dm.CRF().fit(X, y).weights_[0][0, 3] < 0
+    assert dm.CRF(l1=1e-3).fit(X, y).weights_[0][0, 3] == 0
+    assert dm.CRF(l1=1e-3, all_possible_states=True).fit(X, y).weights_[0][0, 3] < 0
