@@ -54,6 +54,8 @@ def fit_tables(
     check_parameters(crf)
     if crf.hidden_states != 1:
         raise ValueError("fit_tables takes no hidden_states; add a variable whose values are all missing")
+    if crf.loss != "likelihood":
+        raise ValueError(f"fit_tables fits probabilities, and so takes no loss={crf.loss!r}")
     rows, inverse = distinct_rows(_checked_samples(samples, model.num_labels))
     counts = np.bincount(inverse).astype(float)
     fit = _fit_reweighted if crf.rho is not None or crf.solver == "frank-wolfe" else _fit_consistently

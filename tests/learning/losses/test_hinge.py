@@ -221,3 +221,8 @@ def test_what_cannot_be_trained_says_why(parameters, factors, message):
     X, y = matchings(2)
     with pytest.raises(ValueError, match=message):
         dm.CRF(**{"loss": "hinge", **parameters}).fit([X[0], dm.WithFactors(X[1], factors)], y)
+
+
+def test_tables_have_no_hinge_loss():
+    with pytest.raises(ValueError, match="takes no loss='hinge'"):
+        dm.fit_tables([2, 2], [(0, 1)], [[0, 1]], loss="hinge")
