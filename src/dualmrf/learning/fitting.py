@@ -34,7 +34,7 @@ from dualmrf.runtime.workers import Cluster, Threads
 
 LOSSES = {"likelihood": (likelihood.likelihood, likelihood.TRAITS), "hinge": (hinge.hinge, hinge.TRAITS)}
 _CHECKPOINT_SECONDS = 10.0
-_GRACE_SECONDS = 0.5  # past the time limit, in which a pass over the data may still finish
+_GRACE_SECONDS = 0.25  # past the time limit, in which a pass over the data may still finish
 Callback = Callable[[TrainingProgress], object]
 Validation = tuple[Sequence[Any], Sequence[Any]]
 Value = TypeVar("Value")

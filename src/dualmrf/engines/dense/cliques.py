@@ -83,12 +83,15 @@ class CliqueEngine(abc.ABC):
         if parts is None:
             values[:] = 0
             return Bounds(-math.inf, None)
+        check_time()
         repair_tables(values, self._starts, self._graph)
+        check_time()
         entropy = self._entropy.value(values)
         if (self._weights != 1).any():
             values[: self._starts[-1]] *= np.repeat(self._weights, np.diff(self._starts))
         if self._bound is None:
             return Bounds(math.inf, entropy)
+        check_time()
         node_terms = self._bound.variable_terms(unary, parts.to_factors, parts.reduced_costs)
         return Bounds(-dot(self._weights, np.append(node_terms, parts.clique_terms)), entropy)
 

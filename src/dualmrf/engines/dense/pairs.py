@@ -18,6 +18,7 @@ from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.parts import in_parts, parts_of
+from dualmrf.runtime.run import check_time
 from dualmrf.runtime.simd import (
     Vector,
     absolute,
@@ -105,6 +106,7 @@ class PairEngine(CliqueEngine):
         self._run_pass(values, _LAST, 0.0)
         nodes = values[: self._node_entries]
         nodes[:] = soft_row_minima(nodes.reshape(-1, self._states))[1].ravel()
+        check_time()
         slot_entries = len(self._graph.variables) * self._states
         parts = BoundParts(-self._peaks, *np.empty((2, slot_entries)))
         in_parts(
@@ -118,6 +120,7 @@ class PairEngine(CliqueEngine):
         order, parts, separator = self._dissection
 
         def visit(begin: int, end: int) -> float:
+            check_time()
             return _visit_nodes(self._edges, order[begin:end], values, side, damping, self._new_spare())
 
         if len(parts) == 1:
