@@ -40,14 +40,15 @@ def as_costs(values: ArrayLike, name: str) -> Floats:
     return costs
 
 
-def check_costs(costs: Floats, name: str) -> None:
-    """Refuse NaN, -inf and numbers too large to add, naming the first."""
+def check_costs(costs: Floats, name: str, origin: tuple[int, ...] = ()) -> None:
+    """Refuse NaN, -inf and numbers too large to add, naming the first. A chunk begins at `origin`."""
     if costs.size == 0 or (float(costs.min()) >= -LARGEST_COST and float(costs.max()) <= LARGEST_COST):
         return
     invalid = ~(np.abs(costs) <= min(LARGEST_COST, float(np.finfo(costs.dtype).max))) & (costs != np.inf)
     if invalid.any():
         index = first_index(invalid)
+        place = np.add(index, origin or 0).tolist()
         raise ValueError(
-            f"{name}{list(index) or ''} is {costs[index]}, but must be inf (which forbids) "
+            f"{name}{place or ''} is {costs[index]}, but must be inf (which forbids) "
             f"or a number within ±{LARGEST_COST:g}"
         )

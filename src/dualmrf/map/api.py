@@ -10,7 +10,9 @@ from dualmrf.map.energy_limit import limited_callback, limited_result
 from dualmrf.map.exact import minimize_exactly
 from dualmrf.map.method import Method, check_call, check_model
 from dualmrf.map.search import Search
+from dualmrf.map.tiles.solver import minimize_tiles
 from dualmrf.model.model import Labelling, Model
+from dualmrf.model.tiled.grid import is_tiled
 from dualmrf.runtime.run import Limits
 
 METHODS = {
@@ -41,6 +43,7 @@ def minimize(
     threads: int | None = None,
     start: Result | Labelling | None = None,
     callback: Callable[[Progress], object] | None = None,
+    client: object = None,
     **options: object,
 ) -> Result:
     """Find a labelling of least energy, and a lower bound that says how far from the best it can be.
@@ -56,14 +59,18 @@ def minimize(
         start: an earlier result on the same variables, whose labels and messages are reused, or a
             labelling in any form that `Model.energy` takes. The answer is no worse than it.
         callback: gets a Progress whenever the solver evaluates its progress, and stops it by returning True.
+        client: a dask.distributed.Client, for a grid of Dask or Zarr arrays. By default the current one,
+            or else `threads`. Such a grid is solved by tiles, and its labels are a Dask array.
         options: those of one method, such as `subproblems` for subgradient and `cutset` for conditioning.
 
     Ctrl-C returns the best answer so far, with the status `interrupted`.
     """
     check_model(model)
+    limits = Limits(tol, time_limit, max_iterations, memory_limit, threads)
+    if is_tiled(model, client):
+        return minimize_tiles(model, method, Search.new_run(limits, callback), client, start, options)
     check_call(method, METHODS, options)
     model = model.for_reading()
-    limits = Limits(tol, time_limit, max_iterations, memory_limit, threads)
     run = Search.new_run(limits, limited_callback(model, callback))
     search = Search(model, run, method, METHODS[method].takes)
     if start is not None:

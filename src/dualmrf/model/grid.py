@@ -1,17 +1,20 @@
 """Models on images and volumes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dualmrf.factors.base import Cost
+from dualmrf.factors.base import Cost, UnsupportedModelError
 from dualmrf.factors.checks import as_costs, as_numbers, check_costs
 from dualmrf.factors.distance import Distance, Potts
 from dualmrf.factors.table import check_products
 from dualmrf.model.lattice import Lattice, Offset, edge_sources, neighbours_at, offsets_within
 from dualmrf.model.model import Model
+from dualmrf.model.tiled.grid import TiledGrid
 from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, largest_size
+from dualmrf.runtime.chunked import as_dask, is_lazy
 from dualmrf.runtime.run import check_number
 
 _POTTS = Potts()
@@ -40,7 +43,10 @@ def grid(
         neighbours: 4 or 8 in two dimensions; 6, 18 or 26 in three. By default there are no diagonals.
 
     Variables are numbered in C order, skipping cells outside the mask; see `Model.variable_ids`.
+    If the unary costs or the weights are Dask or Zarr arrays, nothing is read, and the chunks are tiles.
     """
+    if any(map(is_lazy, [unary, *(weights if isinstance(weights, tuple | list) else [weights])])):
+        return _tiled_grid(unary, cost, weights, mask, periodic, neighbours)
     costs = as_numbers(unary, "unary")
     if costs.ndim < 2 or costs.shape[-1] == 0:
         raise ValueError(f"unary must have shape (*grid shape, labels), not {costs.shape}")
@@ -52,6 +58,44 @@ def grid(
     model.shape, model.mask = shape, inside
     add_grid_edges(model, costs.shape[-1], cost, weights, offsets, wraps)
     return model
+
+
+def _tiled_grid(
+    unary: Any, cost: ArrayLike | Cost, weights: Any, mask: Any, periodic: bool | Sequence[bool],
+    neighbours: int | None,
+) -> TiledGrid:  # fmt: skip
+    """Checks what can be checked without reading the arrays."""
+    unary = _unread(unary, "unary")
+    if unary.ndim < 3 or 0 in unary.shape:
+        raise ValueError(
+            f"a lazy unary must have shape (*grid shape of 2 or more axes, labels), not {unary.shape}"
+        )
+    shape = unary.shape[:-1]
+    if any(_per_axis(periodic, len(shape))):
+        raise UnsupportedModelError("a grid of Dask or Zarr arrays cannot be periodic")
+    if isinstance(cost, tuple | list) and len(cost) and np.ndim(cost[0]) > 2:
+        raise UnsupportedModelError("a grid of Dask or Zarr arrays cannot have a table per edge")
+    offsets = grid_offsets(len(shape), neighbours)
+    given = _per_direction(as_dask(weights) if is_lazy(weights) else weights, len(offsets), unary.shape)
+    arrays = [_unread(each, f"weights[{direction}]") for direction, each in enumerate(given)]
+    for direction, (offset, values) in enumerate(zip(offsets, arrays, strict=True)):
+        needed = tuple(length - abs(step) for length, step in zip(shape, offset, strict=True))
+        _check_weights_shape(values, f"weights[{direction}]", offset, needed, unary.shape)
+    if mask is not None:
+        mask = _unread(mask, "mask")
+        _check_mask_shape(mask, unary.shape)
+    return TiledGrid(unary, _checked_cost(cost, unary.shape), arrays, offsets, mask, neighbours)
+
+
+def _unread(values: Any, name: str) -> Any:
+    """A Dask array if the values are lazy, and otherwise a copy."""
+    if not is_lazy(values):
+        return as_numbers(values, name).copy()
+    array = as_dask(values)
+    as_numbers(np.empty(0, array.dtype), name)
+    if np.isnan(array.shape).any():
+        raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
+    return array
 
 
 def add_grid_edges(
@@ -180,9 +224,23 @@ def _unary_model(costs: Array, inside: Bools | None) -> Model:
 
 def _checked_mask(mask: ArrayLike, unary_shape: tuple[int, ...]) -> Bools:
     inside = np.array(as_numbers(mask, "mask"), bool, order="C")
-    if inside.shape != unary_shape[:-1]:
-        raise ValueError(f"mask has shape {inside.shape}, but unary {unary_shape} needs {unary_shape[:-1]}")
+    _check_mask_shape(inside, unary_shape)
     return inside
+
+
+def _check_mask_shape(mask: Array, unary_shape: tuple[int, ...]) -> None:
+    if mask.shape != unary_shape[:-1]:
+        raise ValueError(f"mask has shape {mask.shape}, but unary {unary_shape} needs {unary_shape[:-1]}")
+
+
+def _check_weights_shape(
+    values: Array, name: str, offset: Offset, needed: tuple[int, ...], unary_shape: tuple[int, ...]
+) -> None:
+    if values.ndim and values.shape != needed:
+        raise ValueError(
+            f"{name} has shape {values.shape}, but unary {unary_shape} is a grid of shape {unary_shape[:-1]} "
+            f"with {unary_shape[-1]} labels, so direction {offset} needs {needed}"
+        )
 
 
 def _checked_cost(cost: ArrayLike | Cost, unary_shape: tuple[int, ...]) -> Distance | Floats:
@@ -217,11 +275,7 @@ def _padded_weights(
         offset, name = offsets[direction], f"weights[{direction}]"
         target = padded[direction][_sources(offset, shape, wraps)]
         values = as_numbers(given, name)
-        if values.ndim and values.shape != target.shape:
-            raise ValueError(
-                f"{name} has shape {values.shape}, but unary {unary_shape} is a grid of shape {shape} "
-                f"with {unary_shape[-1]} labels, so direction {offset} needs {target.shape}"
-            )
+        _check_weights_shape(values, name, offset, target.shape, unary_shape)
         target[...] = values
         if inside is not None:
             padded[direction][~(inside & neighbours_at(inside, offset))] = 0
@@ -233,7 +287,7 @@ def _per_direction(
     weights: float | Sequence[ArrayLike] | Array, count: int, unary_shape: tuple[int, ...]
 ) -> list[ArrayLike]:
     if not isinstance(weights, tuple | list) or (count == 1 and len(weights) != 1):
-        values = as_numbers(weights, "weights")  # type: ignore[arg-type]
+        values: Any = weights if is_lazy(weights) else as_numbers(weights, "weights")  # type: ignore[arg-type]
         if values.ndim == 0 or (count == 1 and values.ndim == 1 and len(values) != 1):
             return [values] * count
     if len(weights) != count:  # type: ignore[arg-type]

@@ -33,6 +33,7 @@ class LazyGrid:
     lattice: Lattice
     costs: Callable[[Cells], Floats]  # (cells, L), which callers must not change
     known: Ints | None = None  # (cells,): the only label that a cell may take, or -1
+    outside: Floats | None = None  # (cells,): the summed sizes of weights to cells beyond the grid
 
     @classmethod
     def of(cls, model: Model) -> Self:

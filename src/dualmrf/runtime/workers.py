@@ -1,7 +1,10 @@
 """Where state lives and is worked on: in threads of this process, or on the workers of a Dask cluster."""
 
+import functools
 import itertools
-from collections.abc import Callable
+import sys
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from dualmrf.runtime.blas import one_blas_thread
@@ -9,6 +12,9 @@ from dualmrf.runtime.run import Limits, Run, Status
 from dualmrf.runtime.threads import for_each
 
 Value = TypeVar("Value")
+Row = Sequence[Any]  # arguments: plain values, handles, Dask delayeds, or lists of those
+
+_POLL_SECONDS = 0.05  # between two looks at the clock, while a cluster works
 
 
 def resolved(item: Any) -> Any:
@@ -22,11 +28,28 @@ def _is_dask(item: Any) -> bool:
     return hasattr(item, "compute") or hasattr(item, "add_done_callback")
 
 
+def _needs_dask(entry: Any) -> bool:
+    return any(map(_is_dask, entry)) if isinstance(entry, list) else _is_dask(entry)
+
+
+def workers_for(client: Any, run: Run) -> "Threads":
+    """Those of the client, or else of Dask's current client, or else the threads that the run may use."""
+    if client is not None and not hasattr(client, "nthreads"):
+        raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
+    if client is None and "distributed" in sys.modules:
+        try:
+            client = sys.modules["distributed"].Client.current()
+        except ValueError:  # there is none
+            client = None
+    return Threads(run.limits.thread_count, run) if client is None else Cluster(client, run)
+
+
 class Threads:
     """`count` threads. Their work is part of `run`, if there is one, and stops it when the time is up."""
 
     def __init__(self, count: int, run: Run | None = None) -> None:
         self.count, self.run = count, run
+        self.done = self.expected = 0  # of the calls that `keep_rows` or `gather` waits for
 
     def load(self, function: Callable[..., Any], shares: list[list[Any]]) -> list[Any]:
         """`keep`, for lists of tuples that hold a user's own items."""
@@ -41,19 +64,35 @@ class Threads:
         if self.run is None and min(self.count, len(items)) <= 1:
             return [function(item, *arguments) for item in items]
         run = self.run or Run(Limits())
+        return for_each(lambda item: _call_within(run, function, item, *arguments), items, self.count)
 
-        def call(item: Any) -> Value:
-            with run.child() as child:  # Ctrl-C must reach the other threads before they are waited for
-                return function(item, *arguments)
-            if child.status == Status.INTERRUPTED:
-                raise KeyboardInterrupt
-            return run.stop(Status.TIME_LIMIT)
+    def keep_rows(self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any) -> list[Any]:
+        """Handles on function(*row, *arguments). It must not change its arguments, since Dask may repeat it.
 
-        return for_each(call, items, self.count)
+        Delayeds are computed together, so that they share what they have in common, and are dropped soon.
+        """
+        run = self.run or Run(Limits())
+        self.done, self.expected = 0, len(rows)
+
+        def call(*row: Any) -> Any:
+            value = _call_within(run, function, *map(_opened, row), *arguments)
+            self.done += 1
+            return value
+
+        if not any(_needs_dask(entry) for row in rows for entry in row):
+            return for_each(lambda row: call(*row), list(rows), self.count)
+        from dask.threaded import get
+
+        after_task = (None, None, None, lambda *_: run.check_time(), None)  # Dask's form of a callback
+        return list(get(*_graph(call, function, rows), num_workers=self.count, callbacks=[after_task]))
+
+    def gather(self, handles: list[Any]) -> list[Any]:
+        """What the handles stand for."""
+        return handles
 
 
 class Cluster(Threads):
-    """If a worker dies, Dask builds its state again elsewhere, from the tasks that made them."""
+    """If a worker dies, Dask builds its state again elsewhere, from the tasks that made it."""
 
     run: Run
 
@@ -88,6 +127,41 @@ class Cluster(Threads):
             self._submit(home, function, item, arguments) for item, home in zip(items, homes, strict=False)
         ]
 
+    def fetch(self, function: Callable[..., Value], items: list[Any], *arguments: Any) -> list[Value]:
+        return self._gather_now(self.keep(function, items, *arguments))
+
+    def keep_rows(self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any) -> list[Any]:
+        call = functools.partial(_call_on_row, function, _Opaque(arguments), self._limits())
+        return list(self._client.get(*_graph(call, function, rows), sync=False)) if rows else []
+
+    def gather(self, handles: list[Any]) -> list[Any]:
+        """It sees the clock and Ctrl-C while it waits. Dask cancels the work whose handles are dropped."""
+        from dask.distributed import wait
+
+        self.expected, pending = len(handles), handles
+        while pending := [future for future in pending if not future.done()]:
+            self.done = len(handles) - len(pending)
+            if failed := [future for future in handles if future.status == "error"]:
+                self._gather_now(failed[:1])
+            self.run.check_time()
+            try:
+                wait(pending[-1], timeout=_POLL_SECONDS)
+            except TimeoutError:
+                continue
+        self.done = len(handles)
+        return self._gather_now(handles)
+
+    def _gather_now(self, futures: list[Any]) -> list[Any]:
+        try:
+            return list(self._client.gather(futures))
+        except TimeoutError:
+            self.run.check_time()
+            raise
+
+    def _limits(self) -> Limits:
+        """The worker has a clock of its own."""
+        return Limits(time_limit=max(self.run.seconds_left, 0), memory_limit=self.run.limits.memory_limit)
+
     def _submit(
         self, home: str, function: Callable[..., Any], item: Any, arguments: Any, *needed: Any
     ) -> Any:
@@ -95,17 +169,16 @@ class Cluster(Threads):
 
         placing = {} if isinstance(item, Future) else {"workers": [home], "allow_other_workers": True}
         given = item if isinstance(item, Future) else _Opaque(item)
-        seconds = max(self.run.seconds_left, 0)  # the worker has a clock of its own
         return self._client.submit(
-            _call, function, given, _Opaque(arguments), seconds, *needed, pure=False, **placing
+            _call,
+            function,
+            given,
+            _Opaque(arguments),
+            _Opaque(self._limits()),
+            *needed,
+            pure=False,
+            **placing,
         )
-
-    def fetch(self, function: Callable[..., Value], items: list[Any], *arguments: Any) -> list[Value]:
-        try:
-            return list(self._client.gather(self.keep(function, items, *arguments)))
-        except TimeoutError:
-            self.run.check_time()
-            raise
 
 
 class _Opaque:
@@ -115,12 +188,56 @@ class _Opaque:
         self.value = value
 
 
+def _opened(entry: Any) -> Any:
+    return entry.value if isinstance(entry, _Opaque) else entry
+
+
+def _graph(
+    call: Callable[..., Any], namesake: Callable[..., Any], rows: Sequence[Row]
+) -> tuple[dict[Any, Any], list[Any]]:
+    """A Dask graph of call(*row) for each row, and its keys. Merging delayeds would take quadratic time."""
+    from dask.delayed import Delayed
+    from dask.task_spec import List, Task, TaskRef
+
+    sources = []
+
+    def reference(entry: Any) -> Any:
+        if not _needs_dask(entry):
+            return _Opaque(entry)
+        if isinstance(entry, list):
+            return List(*[reference(each) if _is_dask(each) else each for each in entry])
+        if not isinstance(entry, Delayed):
+            return entry  # a future
+        sources.append(entry)
+        return TaskRef(entry.key)
+
+    name = f"{getattr(namesake, '__name__', 'part')}-{uuid.uuid4().hex}"
+    graph = {(name, at): Task((name, at), call, *map(reference, row)) for at, row in enumerate(rows)}
+    keys = list(graph)
+    for source in {id(each.dask): each.dask for each in sources}.values():
+        graph.update(source)
+    return graph, keys
+
+
+def _call_within(run: Run, function: Callable[..., Value], *arguments: Any) -> Value:
+    with run.child() as child:  # Ctrl-C must reach the other threads before they are waited for
+        return function(*arguments)
+    if child.status == Status.INTERRUPTED:
+        raise KeyboardInterrupt
+    return run.stop(Status.TIME_LIMIT)
+
+
 def _call(
-    function: Callable[..., Value], item: Any, arguments: _Opaque, seconds: float, *needed: Any
+    function: Callable[..., Value], item: Any, arguments: _Opaque, limits: _Opaque, *needed: Any
 ) -> Value:
-    given = item.value if isinstance(item, _Opaque) else item
-    with one_blas_thread(), Run(Limits(time_limit=seconds)):
-        return function(given, *arguments.value, *needed)
+    with one_blas_thread(), Run(limits.value):
+        return function(_opened(item), *arguments.value, *needed)
+    raise TimeoutError
+
+
+def _call_on_row(function: Callable[..., Value], arguments: _Opaque, limits: Limits, *row: Any) -> Value:
+    with Run(limits):
+        return function(*map(_opened, row), *arguments.value)
     raise TimeoutError
 
 

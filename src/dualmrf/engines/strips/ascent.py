@@ -100,6 +100,16 @@ class GridAscent:
             if self._extras:
                 self._extras.exchange(self._source, self._packed.unary)
 
+    def sweep_and_withhold(self, variables: Ints, shares: Floats) -> Floats:
+        """A last pass, which takes shares of these ascending variables' beliefs out of the grid: (k, L).
+
+        They are for factors that the caller keeps. A model that has other factors cannot do this.
+        """
+        contacts, touched = find_contacts(self._model, self._strips, variables, np.float32, shares)
+        self._walk(kernels.sweep, self._single, self._packed, contacts, 1)
+        places = touched.in_beliefs[:, None] + LANES * np.arange(self._lattice.num_labels)
+        return np.divide(contacts.beliefs.take(places), self._source.scale, dtype=float)
+
     def bound_and_decode(self) -> tuple[float, Ints]:
         """The lower bound in float64, and a decoded and polished labelling, (n,)."""
         bound = self._certify()

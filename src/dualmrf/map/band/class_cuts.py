@@ -71,7 +71,7 @@ class ClassCut:
         pairs = np.empty((self._grid.size if cells is None else len(cells), 2))
         for chunk in self._grid.chunks(len(pairs)):
             rows = self._grid.rows(chunk if cells is None else cells[chunk])
-            _against_the_rest(rows, prices, self._label, pairs[chunk])
+            against_the_rest(rows, prices, self._label, pairs[chunk])
             check_time()
         return pairs
 
@@ -83,7 +83,7 @@ def _among(cells: Ints, wanted: Ints) -> Ints:
 
 
 @kernel
-def _against_the_rest(rows: Floats, prices: Floats, own: int, pairs: Floats) -> None:
+def against_the_rest(rows: Floats, prices: Floats, own: int, pairs: Floats) -> None:
     """Both costs are less the smaller, so that adding the edges' to them loses nothing."""
     width = rows.shape[1]
     for place in range(len(rows)):

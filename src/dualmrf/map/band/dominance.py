@@ -68,20 +68,21 @@ def _sift_cells(
 ) -> tuple[Ints, Bools, float]:
     rows = grid.rows(which)
     is_possible, doubtful = np.empty(rows.shape, bool), np.empty(len(rows), np.int64)
-    stencil = grid.weights, grid.offsets
+    stencil = grid.weights, grid.offsets, np.zeros(0) if grid.outside is None else grid.outside
     count, energy = _sift(rows, cells, *stencil, gains, prices, margins, labels, doubtful, is_possible)
     return doubtful[:count].copy(), is_possible[:count].copy(), energy
 
 
 @kernel
 def _sift(
-    rows: Floats, cells: Ints, weights: Floats, offsets: Ints, gains: Floats, prices: Floats, margins: Floats,
-    labels: Array, doubtful: Ints, is_possible: Bools,
+    rows: Floats, cells: Ints, weights: Floats, offsets: Ints, outside: Floats, gains: Floats, prices: Floats,
+    margins: Floats, labels: Array, doubtful: Ints, is_possible: Bools,
 ) -> tuple[int, float]:  # fmt: skip
     """Returns how many cells are in doubt, and the sum of the cheapest labels' own costs."""
     count, energy, width = 0, 0.0, rows.shape[1]
     for place in range(len(cells)):
-        cell, reach = cells[place], 0.0
+        cell = cells[place]
+        reach = outside[cell] if len(outside) else 0.0
         for direction in range(len(offsets)):
             reach += abs(weights[direction, cell])
             reach += abs(weights[direction, cell - offsets[direction]]) if cell >= offsets[direction] else 0

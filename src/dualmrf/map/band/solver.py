@@ -59,7 +59,7 @@ class BandSolver:
         margins = np.zeros_like(self.prices) if margins is None else margins
         self.band = find_band(grid, self.prices, margins, limits.thread_count)
         self._has_cuts = is_potts(grid.lattice)
-        self._classes = _present(self.band.labels)
+        self._classes = present_labels(self.band.labels)
         self._cuts: dict[int, ClassCut] = {}
         self._labels = self.band.labels
         self.error = 0.0  # by which the cuts' rounding may have raised the least energy
@@ -138,7 +138,7 @@ class BandSolver:
         is_small = is_thorough and len(self.rest) <= _FEW_CELLS
         own_slack = 0 if is_small else slack * len(cells) / len(self.rest)
         model = self._grid.part(cells, self._labels, costs[is_changed])
-        for search in _searches(model, self._labels[cells].astype(np.int64), run, solve, own_slack):
+        for search in rest_searches(model, self._labels[cells].astype(np.int64), run, solve, own_slack):
             self._labels = self._labels.copy()
             self._labels[cells] = search.labels
             error = 4 * len(self._grid.weights) * sum_error(np.array(model.evaluate(search.labels)[1]))
@@ -199,12 +199,12 @@ class BandSolver:
         return np.asarray(costs - costs.min(axis=1, keepdims=True))
 
 
-def _searches(
-    model: Model, start: Ints, run: Run, solve: Callable[[Search], None], slack: float
+def rest_searches(
+    model: Model, start: Ints, run: Run, solve: Callable[[Search], None], slack: float, opens: bool = True
 ) -> Iterator[Search]:
-    """One of a few passes of TRW-S, and then one of `solve` if it is needed."""
-    bound = -math.inf
-    for method, most in (trws, _FIRST_PASSES), (solve, run.limits.max_iterations):
+    """One of a few passes of TRW-S if it `opens` so, and then one of `solve` if it is needed."""
+    bound, stages = -math.inf, [(trws, _FIRST_PASSES), (solve, run.limits.max_iterations)]
+    for method, most in stages if opens else stages[1:]:
         energy, size = model.evaluate(start)
         tol = slack / size if slack and energy < math.inf and size else None
         with Search.within(run, model, "auto", tol=tol, max_iterations=most) as search:
@@ -218,6 +218,6 @@ def _searches(
         start, bound = search.labels, search.bound
 
 
-def _present(labels: Ints) -> set[int]:
+def present_labels(labels: Ints) -> set[int]:
     """The labels that occur. Runs of equal ones are passed over, which is far quicker than counting."""
     return set(np.unique(np.append(labels[:-1][labels[1:] != labels[:-1]], labels[-1])).tolist())

@@ -1,0 +1,1 @@
+"""minimize() on a tiled grid: persistency and merging where little is in doubt, and else dual decomposition."""

@@ -1,0 +1,1 @@
+"""A grid too large for memory, cut into tiles that are read one at a time."""
