@@ -16,7 +16,7 @@ from dualmrf.optimize.solution import Descent, Options, Solution, checked_answer
 from dualmrf.optimize.steps import Level, StepRule, checked_length, checked_rule, deflection
 from dualmrf.runtime.arrays import Floats, Ints, dot, join, starts_of
 from dualmrf.runtime.rounding import sum_down
-from dualmrf.runtime.threads import call_all
+from dualmrf.runtime.workers import resident_calls
 
 _LONGEST_STEP = 1e295  # past this, sums of prices would overflow
 _MOMENTUM = 0.97
@@ -45,8 +45,7 @@ class DualAscent:
     def __init__(
         self, parts: Sequence[Part], size: int, rule: StepRule | None, threads: int, executor: Executor | None
     ) -> None:
-        self._solvers = [part.solve for part in parts]
-        self._threads, self._executor = threads, executor
+        self._solve_all = resident_calls([part.solve for part in parts], threads, executor)
         self._rule = checked_rule(rule) or Level(patience=100, floor=0.5)
         self.owners: Ints = join([np.asarray(part.variables) for part in parts])
         self.counts = np.bincount(self.owners, minlength=size)
@@ -62,7 +61,7 @@ class DualAscent:
     def solve(self) -> float:
         """The dual's value at the prices. It is not monotone: `best` holds the best, and its prices."""
         prices = [self.prices[span] for span in self.spans]
-        answers = call_all(self._solvers, [each.copy() for each in prices], self._threads, self._executor)
+        answers = self._solve_all([each.copy() for each in prices])
         values, self.copies = np.empty(len(answers)), self._current[:-2]
         for at, answer in enumerate(answers):
             values[at], self.copies[self.spans[at]] = checked_answer(answer, prices[at].shape, f"part {at}")

@@ -9,8 +9,10 @@ from dualmrf.factors.base import Ability
 from dualmrf.map.method import Method, check_call, check_model
 from dualmrf.model.energy_limit import check_limit_is_negligible, with_limit_as_table
 from dualmrf.model.model import Model
+from dualmrf.model.tiled.grid import is_tiled
 from dualmrf.probabilities import auto, exact, frank_wolfe, reweighted
 from dualmrf.probabilities.estimation import COLUMNS, Estimation, Marginals, MarginalsProgress
+from dualmrf.probabilities.tiles.solver import marginals_of_tiles
 from dualmrf.runtime.run import Limits, Run
 
 METHODS = {
@@ -35,6 +37,7 @@ def marginals(
     threads: int | None = None,
     start: Marginals | None = None,
     callback: Callable[[MarginalsProgress], object] | None = None,
+    client: object = None,
     **options: object,
 ) -> Marginals:
     """Each variable's probabilities under p(x) ∝ exp(-E(x)), and log Z between two bounds.
@@ -54,9 +57,14 @@ def marginals(
         method = "trw" if method == "auto" else method
         options = {**options, "rho": rho}
     check_model(model)
-    check_call(method, METHODS, options)
     if start is not None and not isinstance(start, Marginals):
         raise TypeError(f"start must be an earlier Marginals, not {type(start).__name__}")
+    if is_tiled(model, client):
+        run = Run(Limits(tol, time_limit, max_iterations, memory_limit, threads), COLUMNS, callback)
+        return marginals_of_tiles(
+            model, method, run, client, {**options, **({"factors": True} if factors else {})}
+        )
+    check_call(method, METHODS, options)
     model = with_limit_as_table(model.for_reading())
     run = Run(Limits(tol, time_limit, max_iterations, memory_limit, threads), COLUMNS, callback)
     estimation = Estimation(model, run, start.state if start else None, factors)

@@ -2,14 +2,16 @@
 
 import functools
 import itertools
+import pickle
 import sys
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 from dualmrf.runtime.blas import one_blas_thread
 from dualmrf.runtime.run import Limits, Run, Status
-from dualmrf.runtime.threads import for_each
+from dualmrf.runtime.threads import call_all, for_each
 
 Value = TypeVar("Value")
 Row = Sequence[Any]  # arguments: plain values, handles, Dask delayeds, or lists of those
@@ -181,6 +183,42 @@ class Cluster(Threads):
         )
 
 
+def resident_calls(
+    functions: Sequence[Callable[[Any], Value]], threads: int, executor: Executor | None
+) -> Callable[[list[Any]], list[Value]]:
+    """A function that calls each of these on its own argument, again and again.
+
+    With a Dask client or its executor, they are sent once, and keep whatever they learn on their workers.
+    """
+    client = getattr(executor, "_client", executor)
+    if not hasattr(client, "nthreads"):
+        return lambda arguments: call_all(functions, arguments, threads, executor)
+    import cloudpickle  # which comes with Dask
+
+    cluster = Cluster(client, Run(Limits()))
+    handles = cluster.keep(_Resident, list(map(cloudpickle.dumps, functions)))
+    return lambda arguments: cluster.gather(
+        cluster.keep_rows(_Resident.call, [*zip(handles, arguments, strict=True)])
+    )
+
+
+class _Resident:
+    """A function that changes as it is called. Moved or spilled, it starts afresh, and never half changed."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+        self._function = pickle.loads(pickled)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Resident, (self._pickled,)
+
+    def __sizeof__(self) -> int:
+        return 2 * len(self._pickled)
+
+    def call(self, argument: Any) -> Any:
+        return self._function(argument)
+
+
 class _Opaque:
     """Dask would search a list for tasks, element by element, and rebuild it."""
 
@@ -236,9 +274,18 @@ def _call(
 
 
 def _call_on_row(function: Callable[..., Value], arguments: _Opaque, limits: Limits, *row: Any) -> Value:
-    with Run(limits):
+    with Run(limits, callback=_is_cancelled) as run:
+        run.keep_informed(lambda: None)
         return function(*map(_opened, row), *arguments.value)
     raise TimeoutError
+
+
+def _is_cancelled(_: None) -> bool:
+    """Dask cannot stop a task that has begun, so a long one looks whether its answer is still wanted."""
+    from dask.distributed import get_worker
+
+    worker = get_worker()
+    return bool(worker.state.tasks[worker.get_current_task()].state == "cancelled")
 
 
 def _load_with(

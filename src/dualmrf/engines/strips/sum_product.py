@@ -50,14 +50,14 @@ from dualmrf.runtime.simd import (
 from dualmrf.runtime.threads import together
 from dualmrf.runtime.transcendental import exp, log
 
-_WIDEST_RANGE = 300.0  # of edge costs over ρ, so that their exponentials are plain numbers
+WIDEST_RANGE = 300.0  # of edge costs over ρ, so that their exponentials are plain numbers
 
 
 def suits_soft_strips(model: Model, rho: float) -> bool:
     """Whether the model has a lattice that fills the vectors, and whose exp(-cost / ρ) stays in range."""
     return (
         model.lattice is not None
-        and model.lattice.largest_cost() < _WIDEST_RANGE * rho
+        and model.lattice.largest_cost() < WIDEST_RANGE * rho
         and fills_strips(model)
     )
 

@@ -23,16 +23,21 @@ _TANGENTS = np.linspace(-1, 1, 17)  # across the box, to a soft limit's term
 class PriceSearch:
     """Solve the model under `prices`, and pass what came out to `advance`."""
 
-    def __init__(self, grid: LazyGrid, costs: CountCosts) -> None:
-        self._costs = costs
-        self.limited = costs.limited(grid.size)
-        self.restart(_prices_without_edges(grid, costs, self.limited))
+    def __init__(self, grid: LazyGrid | int, costs: CountCosts, unit: float = 1.0) -> None:
+        """Given only the number of cells, prices start at 0. `unit` is the size of a typical cost."""
+        self._costs, self._first_step = costs, _FIRST_STEP * unit
+        if isinstance(grid, int):
+            self.limited = costs.limited(grid)
+            self.restart(np.zeros(len(costs.low)))
+        else:
+            self.limited = costs.limited(grid.size)
+            self.restart(_prices_without_edges(grid, costs, self.limited))
 
     def restart(self, prices: Floats) -> None:
         """Go on from these prices, and forget what is known about others."""
         self.prices = prices
         self._tried: list[tuple[Floats, float, Ints]] = []  # prices, and the energy and counts that they gave
-        self._radius = _FIRST_STEP
+        self._radius = self._first_step
 
     def advance(self, energy: float, counts: Ints) -> bool:
         """Take a solution's counts, and its energy without the prices. False if those are good enough."""
@@ -55,7 +60,7 @@ class PriceSearch:
             for prices, _, counts in self._tried
         ]
         price, surplus = points[-1]
-        moved = price + math.copysign(_FIRST_STEP * 2 ** (len(points) - 1), surplus)
+        moved = price + math.copysign(self._first_step * 2 ** (len(points) - 1), surplus)
         for other, other_surplus in points:
             if other_surplus * surplus < 0 < (other - price) * surplus:
                 moved = price + (other - price) * min(max(surplus / (surplus - other_surplus), 0.15), 0.85)

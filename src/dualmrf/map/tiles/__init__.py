@@ -1,1 +1,1 @@
-"""minimize() on a tiled grid: persistency and merging where little is in doubt, and else dual decomposition."""
+"""minimize() on a tiled grid: merging where little stays in doubt, and otherwise dual decomposition."""

@@ -14,6 +14,7 @@ from dualmrf.runtime.run import Limits, Status
 
 _USUAL_ROUNDS = 200
 _STALL = 0.02  # of the gap, gained in a round
+_LEAST_GAIN = 1e-5  # of the bound, in a round; with two labels the gap may close, which is worth more
 _WORTH_A_CYCLE = 0.05  # of the gap
 _MESSAGES_SHARE = 0.6  # of the time that is left, so that moves get their turn
 
@@ -39,6 +40,7 @@ def _raise_bound(search: TiledSearch, rounds: Rounds, limits: Limits) -> None:
         search.raise_bound(math.inf)  # edges cannot forbid, so some cell has no label
         search.report()
     last, stalls = -math.inf, 0
+    least = _LEAST_GAIN if search.limits.tol is None and len(table) > 2 else 0
     while due and stalls < 2:
         rounds.work(due, messages.pass_messages, limits, search.checkpoint)
         reports = rounds.exchange(due, messages.agree_on_prices, table)
@@ -48,7 +50,7 @@ def _raise_bound(search: TiledSearch, rounds: Rounds, limits: Limits) -> None:
         run.iteration += 1
         search.report(can_stall=False)
         run.check_limits(_USUAL_ROUNDS)
-        is_slow = search.limits.tol != 0 and not bound - last > _STALL * search.gap
+        is_slow = search.limits.tol != 0 and not bound - last > max(_STALL * search.gap, least * abs(bound))
         last, stalls = bound, stalls + 1 if is_slow else 0
         due = [at for at, report in enumerate(reports) if report.is_due]
     run.stop(Status.CONVERGED)

@@ -15,7 +15,7 @@ from dualmrf.model.tiled.evaluation import Sum
 from dualmrf.model.tiled.faces import Faces, Sent
 from dualmrf.model.tiled.labels import Packed
 from dualmrf.model.tiled.tile import Tile
-from dualmrf.runtime.arrays import Floats, Ints, typical_size
+from dualmrf.runtime.arrays import Bools, Floats, Ints, typical_size
 from dualmrf.runtime.run import Limits
 
 FEW_COSTS = 50_000  # cells in doubt × labels, which are always worth listing
@@ -83,8 +83,8 @@ def shrink_tile(tile: Tile, limits: Limits, checkpoint: Checkpoint | None) -> Ba
     coded[cells] = -1 - coded[cells]
     outline = Outline(Packed.of(tile.arrange(labels)), cells, tile.faces.send(coded[tile.faces.cells]))
     small = min(typical_size(tile.unary), small_cost(model.sampled_costs()))
-    error = float(error) + (sum_error(np.array(guess.magnitude)) if guess.energy < math.inf else 0)
-    return Band(outline, tile.faces, rest, guess, Sum(guess.energy - in_doubt, guess.magnitude), error, small)
+    slack = float(error) + (sum_error(np.array(guess.magnitude)) if guess.energy < math.inf else 0)
+    return Band(outline, tile.faces, rest, guess, Sum(guess.energy - in_doubt, guess.magnitude), slack, small)
 
 
 def close_faces(band: Band, neighbours: list[Outline], costs: Costs, degree: int, limits: Limits) -> Block:
@@ -119,7 +119,7 @@ def patched(outline: Outline, labels: Ints) -> Packed:
     return Packed.of(whole)
 
 
-def _select(faces: Faces, is_chosen: Ints, cells: Ints) -> Faces:
+def _select(faces: Faces, is_chosen: Bools, cells: Ints) -> Faces:
     """Some edges whose ends are among the cells, and are numbered as those."""
     ends = np.searchsorted(cells, faces.cells[is_chosen])
     return Faces(faces.number, {}, ends, faces.weights[is_chosen], faces.is_tail[is_chosen])
@@ -145,6 +145,7 @@ def _fix_labels(tile: Tile, limits: Limits) -> Fixed:
     grid = _grid_of(tile, np.bincount(faces.cells, np.abs(faces.weights), size).astype(float, copy=False))
     share = share_in_doubt(grid)
     is_feasible = tile.unary.max() < np.inf or (tile.unary < np.inf).any(axis=1).all()
+    cells: Ints
     if width == 2 and share > _MOST_LISTED and is_feasible:
         labels, error = persistent_labels(tile.model(), OpenEdges(*faces[2:]), table, limits)
         cells = np.flatnonzero(labels == IN_DOUBT)
@@ -166,7 +167,7 @@ def _fix_labels(tile: Tile, limits: Limits) -> Fixed:
 
 
 def _cut_band(
-    tile: Tile, grid: LazyGrid, cells: Ints, labels: Ints, is_possible: Ints, limits: Limits
+    tile: Tile, grid: LazyGrid, cells: Ints, labels: Ints, is_possible: Bools, limits: Limits
 ) -> tuple[Ints, float]:
     faces, table = tile.faces, tile.lattice.table()
     if len(cells) > _MOST_LISTED * grid.size:

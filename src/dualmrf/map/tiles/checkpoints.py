@@ -37,6 +37,7 @@ class Checkpoint(NamedTuple):
     """Every worker must see the folder under this name."""
 
     folder: Path
+    prefix: str = ""  # of the files' names
 
     @classmethod
     def at(cls, folder: PathLike) -> Self:
@@ -59,4 +60,4 @@ class Checkpoint(NamedTuple):
             faces.is_tail,
         ):
             digest.update(np.ascontiguousarray(array).data)
-        return Note(self.folder / f"{stage}-{faces.number}.tile", digest.hexdigest())
+        return Note(self.folder / f"{self.prefix}{stage}-{faces.number}.tile", digest.hexdigest())

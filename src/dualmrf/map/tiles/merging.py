@@ -4,6 +4,7 @@ Each tile fixes what it can. What is left lies mostly on the faces, and shrinks 
 merged. As soon as one process can take all of it, the default solver finishes there.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -79,14 +80,14 @@ class _Dissection:
         return is_few and self._error() < math.inf
 
     def merge(self) -> bool:
-        """Rounds on ever larger blocks, until one process can take the rest. False if some block is too large."""
+        """Rounds on ever larger blocks, until one process can take the rest. False if it never can."""
         most = most_cells(self._limits, self._search.model.max_labels)
         while (level := self._levels[-1]).sizes.sum() > _EASY_SHARE * most:
             places, owners = _coarser(level.places, level.sizes, _EASY_SHARE * most)
             if len(places) == 1 or np.bincount(owners, level.sizes).max() > most:
                 return bool(level.sizes.sum() <= most)
             self._search.run.check_limits()
-            members = [np.flatnonzero(owners == block) for block in range(len(places))]
+            members: list[Ints] = [np.flatnonzero(owners == block) for block in range(len(places))]
             rows = [([level.blocks[at] for at in each],) for each in members]
             self._add_level(self._workers.keep_rows(_merge_blocks, rows, *self._shared), places, members)
             self._report()
@@ -142,9 +143,7 @@ class _Dissection:
         """Hand the labels of the last rest down the levels. Nothing waits for the workers."""
         labels = labels.astype(np.min_scalar_type(-len(self._costs.table)))
         starts = starts_of(self._levels[-1].sizes).tolist()
-        given: list[tuple[Any, slice]] = [
-            (labels[a:b], slice(None)) for a, b in zip(starts, starts[1:], strict=False)
-        ]
+        given: list[tuple[Any, slice]] = [(labels[a:b], slice(None)) for a, b in itertools.pairwise(starts)]
         for level, below in zip(self._levels[:0:-1], self._levels[-2::-1], strict=True):
             rows = [(block, *own) for block, own in zip(level.blocks, given, strict=True)]
             found, sizes = self._workers.keep_rows(_hand_down, rows), below.sizes
@@ -160,7 +159,7 @@ class _Dissection:
 
 
 def _coarser(places: Ints, sizes: Ints, easy: float) -> tuple[Ints, Ints]:
-    """The places of blocks at least twice as long, and larger while they stay easy, and each old one's block."""
+    """The places of blocks twice as long, or longer while they stay easy, and each old one's block."""
     shift = 1
     while np.bincount(np.unique(places >> shift + 1, axis=0, return_inverse=True)[1], sizes).max() <= easy:
         shift += 1

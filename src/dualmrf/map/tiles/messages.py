@@ -55,12 +55,11 @@ class Seam(NamedTuple):
 
 
 def pass_messages(
-    tile: Tile, state: State | None, seam: Seam | None, limits: Limits, checkpoint: Checkpoint | None
+    tile: Tile, state: State, seam: Seam, limits: Limits, checkpoint: Checkpoint | None
 ) -> State:
     """One round of a tile. It must have a seam, from offers of `first_offer`."""
-    assert state is not None and seam is not None
     faces = tile.faces
-    prices = seam.prices[np.arange(len(faces.cells)), 1 - faces.is_tail]
+    prices = faces.own_side(seam.prices)
     with rounding_down():
         model = tile.model(faces.add_to(tile.unary, prices))
     engine = GridAscent(model, limits)
@@ -84,7 +83,7 @@ def pass_messages(
 
 
 def first_offer(tile: Tile, state: None, seam: None, checkpoint: Checkpoint | None) -> State:
-    """The cheapest labels, and the costs on the faces that an earlier run left, or else a part of the unary."""
+    """The cheapest labels, and the costs on the faces that an earlier run left, if any."""
     faces, labels = tile.faces, tile.unary.argmin(axis=1)
     saved = checkpoint.note("prices", tile).read() if checkpoint else None
     costs = saved["costs"] if saved else np.where(tile.unary[faces.cells] < np.inf, 0, np.inf)
@@ -98,26 +97,18 @@ def agree_on_prices(
 ) -> Seam:
     """Both tiles of a face do the same arithmetic on the same numbers, so they come to the same prices."""
     far = faces.receive(own.costs, [each.costs for each in neighbours])
-    is_tail = faces.is_tail[:, None]
-    tails, heads = np.where(is_tail, own.costs.values, far), np.where(is_tail, far, own.costs.values)
-    prices, is_changed = _handshake(tails, heads, faces.weights, table), seam is None
-    if seam is not None:
-        least = _LEAST_CHANGE * np.ptp(table) * np.abs(faces.weights)[:, None, None]
-        is_moved = np.abs(prices - seam.prices) > least
-        for span in faces.spans.values():
-            if is_moved[span].any():
-                is_changed = True
-            else:
-                prices[span] = seam.prices[span]
+    prices = _handshake(*faces.by_role(own.costs.values, far), faces.weights, table)
+    least = _LEAST_CHANGE * np.ptp(table) * np.abs(faces.weights)[:, None, None]
+    is_changed = seam is None or not faces.keep_still(prices, seam.prices, least)
     labels = faces.receive(own.labels, [each.labels for each in neighbours])
     terms = Sum.total([own.terms, Sum.of(faces.edge_costs(table, own.labels.values, labels))])
     return Seam(prices, is_changed, Report(terms, own.bound, is_changed or own.is_rising))
 
 
 def _handshake(tails: Floats, heads: Floats, weights: Floats, table: Floats) -> Floats:
-    """MPLP++ (Tourani et al. 2018) from the ends' costs (m, L). A forbidden label's price is of no account."""
+    """MPLP++ (Tourani et al. 2018) from the ends' costs (m, L). Forbidden labels need no price."""
     with np.errstate(invalid="ignore"):  # at a cell that has no label
-        at_tail = (_least_over(heads, weights, table.T) - tails) / 2
+        at_tail: Floats = (_least_over(heads, weights, table.T) - tails) / 2
     at_head = _least_over(-at_tail, weights, table)
     with rounding_down():
         at_tail = _least_over(np.where(heads < np.inf, -at_head, np.inf), weights, table.T)

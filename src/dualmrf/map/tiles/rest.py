@@ -17,7 +17,7 @@ from dualmrf.map.tiles.persistency import IN_DOUBT, OpenEdges, persistent_labels
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
 from dualmrf.model.tiled.evaluation import Sum
-from dualmrf.runtime.arrays import Floats, Ints, largest_size, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, largest_size, starts_of
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, Run, check_time, seconds_left
 
@@ -51,7 +51,7 @@ class Rest(NamedTuple):
         is_tail, all_keys = np.concatenate([part.beyond.is_tail for part in parts]), np.concatenate(keys)
         order = np.lexsort((~is_tail, all_keys))
         firsts = np.flatnonzero(np.diff(all_keys[order]) == 0)
-        pairs = order[firsts[:, None] + [0, 1]]
+        pairs = order[np.add.outer(firsts, np.arange(2))]
         left = np.delete(np.arange(len(ends)), pairs.ravel())
         return cls(
             np.concatenate(unary),
@@ -116,10 +116,10 @@ def proved_gap(search: Search) -> float:
     return 0.0 if search.proof() and not search.has_no_gap() else search.gap
 
 
-def _enclosed(rest: Rest, is_open: Ints) -> Ints:
+def _enclosed(rest: Rest, is_open: Bools) -> Bools:
     if np.count_nonzero(is_open) - len(np.unique(rest.beyond.ends)) <= _FEW_ENCLOSED:
         return np.zeros_like(is_open)
-    leaders = Hypergraph.of([rest.edges], len(is_open)).components(is_open[rest.edges].all(axis=1))
+    leaders = Hypergraph.of([rest.edges], len(is_open)).components(is_open[rest.edges].min(axis=1))
     return np.asarray(is_open & ~np.isin(leaders, leaders[rest.beyond.ends]))
 
 

@@ -35,7 +35,7 @@ def _keep_tile(tile: Tile) -> Tile:
 
 
 class Rounds:
-    """A tile has a `state`, whose `offer` its neighbours read, and a `seam`, whose `report` the client reads."""
+    """A tile has a state, whose `offer` its neighbours read, and a seam, whose `report` the client reads."""
 
     def __init__(self, model: TiledGrid, workers: Threads, tiles: list[Any]) -> None:
         self.workers, self.tiles = workers, tiles

@@ -106,7 +106,7 @@ class TiledSearch(Search):
         )
 
     @property
-    def _small_cost(self) -> float:  # type: ignore[override]
+    def _small_cost(self) -> float:
         return self.small_cost
 
     def _ensure_labels(self) -> None:

@@ -1,12 +1,12 @@
 """`minimize` on a tiled grid: the choice of route, the start, and labels that outlive the run."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from dualmrf.certificate.results import Result
 from dualmrf.factors.base import UnsupportedModelError
 from dualmrf.map.method import Method, check_call
+from dualmrf.map.tiles.areas import search_prices
 from dualmrf.map.tiles.ascent import solve_by_messages
 from dualmrf.map.tiles.checkpoints import Checkpoint
 from dualmrf.map.tiles.merging import solve_by_merging
@@ -50,6 +50,8 @@ def minimize_tiles(
         if start is not None:
             _offer(search, start.labels if isinstance(start, Result) else start)
         run.check_limits()
+        if model.areas:
+            search_prices(search, METHODS[method].solve)
         METHODS[method].solve(search)
     is_overdue = run.status in (Status.TIME_LIMIT, Status.INTERRUPTED)
     with Run(Limits(time_limit=_GRACE if is_overdue else None, threads=run.limits.threads)) as epilogue:
@@ -81,10 +83,8 @@ def _secure_labels(search: TiledSearch) -> None:
     if search.blocks is None:
         _offer(search, search.model.cheapest_labels())
     if isinstance(workers, Cluster) and (blocks := search.blocks):
-        if (
-            math.fsum(workers.gather(workers.keep_rows(_packed_size, [(b,) for b in blocks])))
-            <= _MOST_FETCHED
-        ):
+        sizes = workers.gather(workers.keep_rows(_packed_size, [(each,) for each in blocks]))
+        if sum(sizes) <= _MOST_FETCHED:
             search.replace_blocks(workers.gather(blocks))
 
 

@@ -37,6 +37,22 @@ class Faces(NamedTuple):
             [own.values[:0], *(each.values[each.spans[self.number]] for each in neighbours)]
         )
 
+    def by_role(self, own: Floats, far: Floats) -> tuple[Floats, Floats]:
+        """Values (m, L) at the edges' first cells, and at their second. Both tiles come to the same."""
+        return np.where(self.is_tail[:, None], own, far), np.where(self.is_tail[:, None], far, own)
+
+    def own_side(self, values: Floats) -> Floats:
+        """From values at both ends, (m, 2, L), those at the ends here."""
+        return np.asarray(values[np.arange(len(values)), 1 - self.is_tail])
+
+    def keep_still(self, new: Floats, old: Floats, least: Floats | float) -> bool:
+        """Put the old values back on each face where none has moved by more than `least`. True if all are."""
+        is_moved = np.abs(new - old) > least
+        still = [span for span in self.spans.values() if not is_moved[span].any()]
+        for span in still:
+            new[span] = old[span]
+        return len(still) == len(self.spans)
+
     def edge_costs(self, table: Floats, own: Ints, far: Ints) -> Floats:
         """Of the edges that start here, given the labels (m,) of both ends. So each counts in one tile."""
         return np.asarray(self.weights[self.is_tail] * table[own[self.is_tail], far[self.is_tail]])

@@ -56,7 +56,9 @@ class TiledGrid(Model):
         self.areas: dict[int, AreaLimit] = {}
         self._arrays, self._neighbours = _Arrays(unary, weights, mask), neighbours
         self._directions = [
-            at for at, offset in enumerate(offsets) if np.all(np.abs(offset) < np.array(self.shape))
+            at
+            for at, offset in enumerate(offsets)
+            if np.all(np.abs(offset) < np.array(self.shape)) and (weights[at].ndim or weights[at] != 0)
         ]
         self.tiling = Tiling(_tile_lengths(unary, weights), tuple(offsets[at] for at in self._directions))
         self.cost = cost
@@ -188,11 +190,15 @@ class TiledGrid(Model):
             raise ValueError(f"labels must have shape {self.shape}, not {given.shape}")
         return given
 
+    def lazy_unary(self) -> tuple[Any, Any]:
+        """The costs as a Dask array with a chunk per tile, and likewise the mask, or True."""
+        chunks, (unary, _, mask) = self.tiling.chunks, self._arrays
+        return as_dask(unary).rechunk((*chunks, -1)), mask is None or as_dask(mask).rechunk(chunks) != 0
+
     def cheapest_labels(self) -> Any:
         """Each cell's label of least unary cost, as a Dask array."""
-        chunks, (unary, _, mask) = self.tiling.chunks, self._arrays
-        labels = as_dask(unary).rechunk((*chunks, -1)).argmin(axis=-1).astype(label_type(self.max_labels))
-        return labels if mask is None else dask_array().where(as_dask(mask).rechunk(chunks), labels, -1)
+        unary, inside = self.lazy_unary()
+        return dask_array().where(inside, unary.argmin(axis=-1), -1).astype(label_type(self.max_labels))
 
 
 def _refuse() -> NoReturn:

@@ -69,7 +69,7 @@ class Tile(NamedTuple):
 
 def label_type(num_labels: int) -> np.dtype[np.integer]:
     """The smallest that holds the labels and -1."""
-    return np.min_scalar_type(-num_labels)  # type: ignore[return-value]
+    return np.min_scalar_type(-num_labels)
 
 
 def build_tile(chunks: Chunks, recipe: Recipe) -> Tile:
@@ -77,7 +77,9 @@ def build_tile(chunks: Chunks, recipe: Recipe) -> Tile:
     tiling, box = recipe.tiling, recipe.tiling.box(chunks.number)
     shape, width = tuple(end - begin for begin, end in box), chunks.unary.shape[-1]
     check_memory(8 * math.prod(shape) * (width + len(tiling.offsets)), f"a tile of shape {shape}")
-    around = None if chunks.mask is None else with_margins(np.asarray(chunks.mask, bool), box, [2] * len(box))
+    around = (
+        None if chunks.mask is None else _with_margins(np.asarray(chunks.mask, bool), box, [2] * len(box))
+    )
     inside = None if around is None else around[(slice(1, -1),) * len(box)].copy()
     edges = [
         _edge_weights(given, direction, offset, box, around)
@@ -98,8 +100,8 @@ def build_tile(chunks: Chunks, recipe: Recipe) -> Tile:
     return Tile(_unary(chunks.unary, box, inside, recipe.prices), weights, offsets, cost, inside, faces)
 
 
-def with_margins(window: Array, box: list[Range], margins: list[int]) -> Array:
-    """A window, padded with zeros beyond the grid, so that each axis is longer than the tile's by its margin."""
+def _with_margins(window: Array, box: list[Range], margins: list[int]) -> Array:
+    """A window, with zeros beyond the grid, so that each axis is longer than the tile's by its margin."""
     widths = []
     for (begin, end), margin, length in zip(box, margins, window.shape, strict=True):
         before = int(margin > 0 and begin == 0)
@@ -131,7 +133,7 @@ def _edge_weights(
     """Along an axis that the direction moves along, entry j is of an edge between the cells j - 1 and j."""
     margins = [abs(step) for step in offset]
     if np.ndim(given):
-        weights = with_margins(as_numbers(given, "weights"), box, margins).astype(np.float64)
+        weights = _with_margins(as_numbers(given, "weights"), box, margins).astype(np.float64)
     else:
         shape = [end - begin + margin for (begin, end), margin in zip(box, margins, strict=True)]
         weights = np.broadcast_to(np.float64(given), shape)
@@ -177,5 +179,5 @@ def _faces(edges: list[Floats], tiling: Tiling, number: int, shape: tuple[int, .
         first = spans[crossing.neighbour].start if crossing.neighbour in spans else count
         count += len(cells[-1])
         spans[crossing.neighbour] = slice(first, count)
-    ends = np.concatenate(cells).astype(np.int32 if math.prod(shape) < 2**31 else np.int64)
+    ends: Ints = np.concatenate(cells).astype(np.int32 if math.prod(shape) < 2**31 else np.int64)
     return Faces(number, spans, ends, np.concatenate(weights), np.concatenate(is_tail))

@@ -1,0 +1,1 @@
+"""marginals() on a tiled grid, by tree-reweighted sum-product."""
