@@ -17,6 +17,7 @@ from benchmarks import (
     relaxation,
     scans,
     segmenting,
+    tiles,
 )
 from benchmarks.common import DATA
 
@@ -31,6 +32,11 @@ TABLES = {
     "expansion": cuts.expansion,
     "cardinality": cuts.cardinality,
     "boxes": cuts.boxes,
+    "tiled_cut": tiles.tiled_cut,
+    "tiled_labels": tiles.tiled_labels,
+    "tiled_traffic": tiles.tiled_traffic,
+    "tiled_failure": tiles.tiled_failure,
+    "tiled_billion": tiles.tiled_billion,
     "scan": scans.scan,
     "phantoms": segmenting.phantoms,
     "strokes": segmenting.strokes,
