@@ -34,6 +34,7 @@ relative error of δ in a probability. That fails from magnitudes of about 10¹�
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dualmrf.runtime.arrays import Floats, typical_size
 
@@ -112,6 +113,15 @@ def cholesky_error(diagonal: Floats) -> float:
 def cut_error(arcs: float, largest_capacity: float) -> float:
     """By how much a minimum cut can miss, since its capacities are added up and rounded to integers."""
     return 8 * UNIT * arcs * largest_capacity
+
+
+def filter_error(longest: int, size: float, kind: DTypeLike) -> float:
+    """By how much a fully connected term can miss, if no sum is longer and its costs add up to `size`.
+
+    A filter sums positive numbers. This is the usual bound (Higham 2002, §4.2), for sums short enough that it
+    is below a tenth, with room for the steps around the filter.
+    """
+    return (1.2 * (longest + 64) * float(np.finfo(kind).eps) / 2 + _SOFT_ERROR) * size
 
 
 def log_z_error(size: float, count: float = 0) -> float:

@@ -10,7 +10,7 @@ from dualmrf.map.method import Method, check_call, check_model
 from dualmrf.model.energy_limit import check_limit_is_negligible, with_limit_as_table
 from dualmrf.model.model import Model
 from dualmrf.model.tiled.grid import is_tiled
-from dualmrf.probabilities import auto, exact, frank_wolfe, reweighted
+from dualmrf.probabilities import auto, exact, frank_wolfe, mean_field, reweighted
 from dualmrf.probabilities.estimation import COLUMNS, Estimation, Marginals, MarginalsProgress
 from dualmrf.probabilities.tiles.solver import marginals_of_tiles
 from dualmrf.runtime.run import Limits, Run
@@ -20,6 +20,7 @@ METHODS = {
     "exact": Method(exact.exact_marginals),
     "trw": Method(reweighted.trw, Ability.MARGINALS),
     "bp": Method(reweighted.bp, Ability.MARGINALS),
+    "mean-field": Method(mean_field.mean_field, Ability.MARGINALS),
     "frank-wolfe": Method(frank_wolfe.frank_wolfe),
 }
 

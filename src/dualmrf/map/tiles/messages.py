@@ -17,7 +17,7 @@ from dualmrf.model.tiled.evaluation import Sum
 from dualmrf.model.tiled.faces import Faces, Sent
 from dualmrf.model.tiled.labels import Packed
 from dualmrf.model.tiled.tile import Tile
-from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.arrays import Floats, largest_size
 from dualmrf.runtime.rounding import rounding_down
 from dualmrf.runtime.run import Limits, check_time
 
@@ -76,6 +76,7 @@ def pass_messages(
     noise, priced = _LEAST_GAIN * terms.magnitude, model.evaluate(labels)[0]
     is_rising = priced - bound > noise and (seam.is_changed or bound - state.offer.bound > noise)
     arranged = tile.arrange(labels)
+    costs = costs.astype(np.float32) if largest_size(costs) < 1e30 else costs  # any will do, and they travel
     if checkpoint:
         checkpoint.note("prices", tile).write(costs=costs)
     offer = Offer(faces.send(costs), faces.send(arranged.take(faces.cells)), terms, bound, is_rising)
@@ -96,7 +97,7 @@ def agree_on_prices(
     faces: Faces, seam: Seam | None, own: Offer, neighbours: list[Offer], table: Floats
 ) -> Seam:
     """Both tiles of a face do the same arithmetic on the same numbers, so they come to the same prices."""
-    far = faces.receive(own.costs, [each.costs for each in neighbours])
+    far = faces.receive(own.costs, [each.costs for each in neighbours]).astype(float)
     prices = _handshake(*faces.by_role(own.costs.values, far), faces.weights, table)
     least = _LEAST_CHANGE * np.ptp(table) * np.abs(faces.weights)[:, None, None]
     is_changed = seam is None or not faces.keep_still(prices, seam.prices, least)

@@ -40,6 +40,7 @@ class Rounds:
     def __init__(self, model: TiledGrid, workers: Threads, tiles: list[Any]) -> None:
         self.workers, self.tiles = workers, tiles
         self._neighbours = list(map(model.tiling.neighbours, range(len(tiles))))
+        self._homes = workers.locate(tiles)
         self._faces = pick(workers, tiles, "faces")
         self.states, self.offers, self.seams, self.reports = ([None] * len(tiles) for _ in range(4))
         self._past: list[Any] = []  # with the old offers, a lost tile can be replayed without its neighbours
@@ -48,7 +49,8 @@ class Rounds:
         """The chosen tiles' states become function(tile, state, seam, *arguments). At first both are None."""
         numbers = list(chosen)
         rows = [(self.tiles[at], self.states[at], self.seams[at]) for at in numbers]
-        self.take(numbers, self.workers.keep_rows(function, rows, *arguments))
+        homes = [self._homes[at] for at in numbers]
+        self.take(numbers, self.workers.keep_rows(function, rows, *arguments, homes=homes))
 
     def take(self, numbers: list[int], states: list[Any]) -> None:
         """Give these tiles new states."""
@@ -62,13 +64,16 @@ class Rounds:
 
         Returns the latest report of every tile.
         """
+        chosen = list(chosen)
         numbers = sorted({at for each in chosen for at in (each, *self._neighbours[each])})
         rows = [
             (self._faces[at], self.seams[at], self.offers[at], [self.offers[n] for n in self._neighbours[at]])
             for at in numbers
         ]
-        seams = self.workers.keep_rows(function, rows, *arguments)
+        seams = self.workers.keep_rows(function, rows, *arguments, homes=[self._homes[at] for at in numbers])
         reports = self.workers.gather(pick(self.workers, seams, "report"))
         for at, seam, report in zip(numbers, seams, reports, strict=True):
             self.seams[at], self.reports[at] = seam, report
+        for at, home in zip(chosen, self.workers.locate([self.states[at] for at in chosen]), strict=True):
+            self._homes[at] = home  # Dask may have moved a tile to an idle worker, where it then stays
         return self.reports
