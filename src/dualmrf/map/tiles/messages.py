@@ -13,6 +13,7 @@ import numpy as np
 from dualmrf.engines.strips.ascent import GridAscent, SavedChainDuals
 from dualmrf.engines.strips.layout import Strips
 from dualmrf.map.tiles.checkpoints import Checkpoint
+from dualmrf.map.tiles.persistency import is_potts_table
 from dualmrf.model.tiled.evaluation import Sum
 from dualmrf.model.tiled.faces import Faces, Sent
 from dualmrf.model.tiled.labels import Packed
@@ -119,7 +120,10 @@ def _handshake(tails: Floats, heads: Floats, weights: Floats, table: Floats) -> 
 
 def _least_over(costs: Floats, weights: Floats, table: Floats) -> Floats:
     """[edge, b]: the least of costs[edge, a] + weights[edge] × table[a, b]."""
-    columns, least = costs.T.copy(), np.full(costs.shape[::-1], np.inf)
-    for column, row in zip(columns, table, strict=True):
-        np.minimum(least, column + row[:, None] * weights, out=least)
-    return least.T
+    if is_potts_table(table) and weights.min(initial=0) >= 0:
+        return np.minimum(costs, (costs.min(axis=1) + weights * table[0, 1])[:, None])
+    least, terms = np.full((2, *costs.shape[::-1]), np.inf)
+    for column, row in zip(costs.T.copy(), table, strict=True):
+        np.multiply(row[:, None], weights, out=terms)
+        np.minimum(least, np.add(terms, column, out=terms), out=least)
+    return np.asarray(least.T)
