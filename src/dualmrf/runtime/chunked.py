@@ -10,8 +10,12 @@ Range = tuple[int, int]
 
 
 def is_lazy(values: object) -> bool:
-    """Whether this is a Dask or Zarr array. It imports neither."""
-    return type(values).__module__.partition(".")[0] in ("dask", "zarr") and hasattr(values, "chunks")
+    """Whether this is a Dask or Zarr array, or xarray's wrapper of one. It imports none of them."""
+    return _library(values) in ("dask", "zarr", "xarray") and getattr(values, "chunks", None) is not None
+
+
+def _library(values: object) -> str:
+    return type(values).__module__.partition(".")[0]
 
 
 def dask_array() -> Any:
@@ -26,6 +30,7 @@ def dask_array() -> Any:
 def as_dask(values: Any, chunks: Any = -1) -> Any:
     """A Dask array that has read nothing. A NumPy array is cut into `chunks`."""
     module = dask_array()
+    values = values.data if _library(values) == "xarray" else values
     if isinstance(values, module.Array):
         return values
     return module.from_array(values, values.chunks if is_lazy(values) else chunks, name=False)

@@ -1,13 +1,14 @@
 """Where state lives and is worked on: in threads of this process, or on the workers of a Dask cluster."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import pickle
 import sys
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from typing import Any, TypeVar
 
 from dualmrf.runtime.blas import one_blas_thread
@@ -143,7 +144,8 @@ class Cluster(Threads):
     def keep_rows(
         self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any, homes: Sequence[Any] = ()
     ) -> list[Any]:
-        call = functools.partial(_call_on_row, function, _Opaque(arguments), self._limits())
+        limits = Limits(memory_limit=self.run.limits.memory_limit)  # no clock, so a repeat gives the same
+        call = functools.partial(_call_on_row, function, _Opaque(arguments), limits)
         futures, numbers = {}, collections.defaultdict(list)
         for at in range(len(rows)):
             numbers[homes[at] if homes else None].append(at)
@@ -164,18 +166,14 @@ class Cluster(Threads):
 
     def _wait(self, handles: list[Any]) -> None:
         """It sees the clock and Ctrl-C. Dask cancels the work whose handles are dropped."""
-        from dask.distributed import wait
-
         self.expected, pending = len(handles), handles
         while pending := [future for future in pending if not future.done()]:
             self.done = len(handles) - len(pending)
             if failed := [future for future in handles if future.status == "error"]:
                 self._gather_now(failed[:1])
             self.run.check_time()
-            try:
-                wait(pending[-1], timeout=_POLL_SECONDS)
-            except TimeoutError:
-                continue
+            with contextlib.suppress(TimeoutError):
+                pending[-1].exception(timeout=_POLL_SECONDS)  # which waits, and fetches nothing
         self.done = len(handles)
 
     def _gather_now(self, futures: list[Any]) -> list[Any]:
@@ -185,10 +183,6 @@ class Cluster(Threads):
             self.run.check_time()
             raise
 
-    def _limits(self) -> Limits:
-        """The worker has a clock of its own."""
-        return Limits(time_limit=max(self.run.seconds_left, 0), memory_limit=self.run.limits.memory_limit)
-
     def _submit(
         self, home: str, function: Callable[..., Any], item: Any, arguments: Any, *needed: Any
     ) -> Any:
@@ -196,15 +190,9 @@ class Cluster(Threads):
 
         placing = {} if isinstance(item, Future) else {"workers": [home], "allow_other_workers": True}
         given = item if isinstance(item, Future) else _Opaque(item)
+        seconds = max(self.run.seconds_left, 0)  # the worker has a clock of its own
         return self._client.submit(
-            _call,
-            function,
-            given,
-            _Opaque(arguments),
-            _Opaque(self._limits()),
-            *needed,
-            pure=False,
-            **placing,
+            _call, function, given, _Opaque(arguments), seconds, *needed, pure=False, **placing
         )
 
 
@@ -291,9 +279,9 @@ def _call_within(run: Run, function: Callable[..., Value], *arguments: Any) -> V
 
 
 def _call(
-    function: Callable[..., Value], item: Any, arguments: _Opaque, limits: _Opaque, *needed: Any
+    function: Callable[..., Value], item: Any, arguments: _Opaque, seconds: float, *needed: Any
 ) -> Value:
-    with one_blas_thread(), Run(limits.value):
+    with one_blas_thread(), Run(Limits(time_limit=seconds)):
         return function(_opened(item), *arguments.value, *needed)
     raise TimeoutError
 
@@ -302,7 +290,7 @@ def _call_on_row(function: Callable[..., Value], arguments: _Opaque, limits: Lim
     with Run(limits, callback=_is_cancelled) as run:
         run.keep_informed(lambda: None)
         return function(*map(_opened, row), *arguments.value)
-    raise TimeoutError
+    raise CancelledError
 
 
 def _is_cancelled(_: None) -> bool:

@@ -100,18 +100,12 @@ class _Dissection:
         rest = Rest.joined([block.shrunk.rest for block in self._workers.gather(self._levels[-1].blocks)])
         if not len(rest.unary):
             self._offer(np.zeros(0, np.int64), Sum(), 0.0)
-        else:
-            model, slack = rest.model(self._costs), (search.limits.tol or 0) * abs(search.bound)
-            for found in rest_searches(
-                model, rest.unary.argmin(axis=1), run, auto, slack, model.max_labels > 2
-            ):
-                self._offer(found.labels, Sum(*model.evaluate(found.labels)), proved_gap(found))
-        run.check_time()
-        run.stop(
-            Status.ITERATION_LIMIT
-            if len(rest.unary) and found.run.status == Status.ITERATION_LIMIT
-            else Status.CONVERGED
-        )
+            run.stop(Status.CONVERGED)
+        model, slack = rest.model(self._costs), (search.limits.tol or 0) * abs(search.bound)
+        for found in rest_searches(model, rest.unary.argmin(axis=1), run, auto, slack, model.max_labels > 2):
+            self._offer(found.labels, Sum(*model.evaluate(found.labels)), proved_gap(found))
+            run.check_limits()
+        run.stop(Status.CONVERGED)
 
     def _add_level(self, blocks: list[Any], places: Ints, members: list[Ints]) -> list[Report]:
         reports = self._workers.gather(pick(self._workers, blocks, "report"))
