@@ -8,6 +8,7 @@ from benchmarks import (
     cuts,
     extras,
     frustrated,
+    fully_connected,
     learning,
     limits,
     marginals,
@@ -18,6 +19,7 @@ from benchmarks import (
     scans,
     segmenting,
     tiles,
+    torch_layers,
 )
 from benchmarks.common import DATA
 
@@ -41,6 +43,10 @@ TABLES = {
     "phantoms": segmenting.phantoms,
     "strokes": segmenting.strokes,
     "tissues": segmenting.tissues,
+    "refining": fully_connected.refining,
+    "dense_steps": fully_connected.dense_steps,
+    "dense_gaps": fully_connected.dense_gaps,
+    "kernel_errors": fully_connected.kernel_errors,
     "optima": relaxation.optima,
     "certificates": relaxation.certificates,
     "proofs": anytime.proofs,
@@ -69,6 +75,10 @@ TABLES = {
     "sequences": learning.sequences,
     "structures": learning.structures,
     "hidden": learning.hidden,
+    "torch_chains": torch_layers.torch_chains,
+    "torch_tagger": torch_layers.torch_tagger,
+    "torch_grids": torch_layers.torch_grids,
+    "torch_segmenter": torch_layers.torch_segmenter,
     "twins": learning.twins,
     "viterbi": learning.viterbi,
     "cluster": learning.cluster,
