@@ -25,8 +25,8 @@ def blobs(count, labels, ndim=2):
     return smooth / smooth.std() + rng.normal(size=shape)
 
 
-def graph(count, labels=4):
-    rng, model = np.random.default_rng(1), dm.Model(np.full(count, labels))
+def graph(count, labels=4, seed=1):
+    rng, model = np.random.default_rng(seed), dm.Model(np.full(count, labels))
     tails = np.repeat(np.arange(count), 2)
     model.add_unary(np.arange(count), rng.normal(size=(count, labels)))
     edges = np.stack([tails, (tails + rng.integers(1, 8, len(tails))) % count], axis=1)
@@ -131,8 +131,8 @@ def fitting_tables(count):
 
 
 def batch(count, solve=dm.minimize):
-    models = [graph(10, 3)] * (count // 100 + 1)
-    return lambda: list(map(solve, models))
+    models = [graph(10, 3, seed) for seed in range(count // 100 + 1)]
+    return lambda: solve(models)
 
 
 def learning(count, labels, is_chain, predicts):

@@ -36,7 +36,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dualmrf.runtime.arrays import Floats, typical_size
+from dualmrf.runtime.arrays import Bools, Floats, typical_size
 
 UNIT = 2.0**-53  # u, the largest relative error of one operation
 _SOFT_ERROR = 1e-12
@@ -79,6 +79,22 @@ def small_cost(costs: Floats) -> float:
     """The typical size of these costs, or of their differences if a huge constant hides them. 1 if none."""
     small = min(typical_size(costs), typical_size(np.diff(costs[np.isfinite(costs)])))
     return small if small < math.inf else 1.0
+
+
+def least_size(costs: Floats) -> float:
+    """The least size but 0 of these costs and of their differences, and so at most their `small_cost`."""
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(np.append(costs, np.diff(costs)))
+    return float(np.where(sizes > 0, sizes, 1.0).min(initial=1.0))
+
+
+def are_tight(
+    energies: Floats, bounds: Floats, magnitudes: Floats, num_variables: int, small: float
+) -> Bools:
+    """The second case of `optimal` for many small models at once, whose bounds are `chained_sums`."""
+    share = energy_allowance(num_variables, 1.0, chained_sums(num_variables, 1.0))
+    with np.errstate(invalid="ignore"):
+        return np.asarray(energies - bounds <= np.minimum(share * magnitudes, _NEGLIGIBLE_COST * small))
 
 
 def harmless_gap(allowance: float, small: float) -> float:

@@ -1,6 +1,8 @@
 """The entry point for finding the labelling of least energy."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, overload
 
 from dualmrf.certificate.results import Progress, Result
 from dualmrf.factors.base import Ability
@@ -8,6 +10,7 @@ from dualmrf.map import ascent, auto, conditioning, cuts, expansion, lp, semidef
 from dualmrf.map.decomposition import subgradient
 from dualmrf.map.energy_limit import limited_callback, limited_result
 from dualmrf.map.exact import minimize_exactly
+from dualmrf.map.lists import minimize_together, solve_list
 from dualmrf.map.method import Method, check_call, check_model
 from dualmrf.map.search import Search
 from dualmrf.map.tiles.solver import minimize_tiles
@@ -33,8 +36,12 @@ METHODS = {
 }
 
 
+@overload
+def minimize(model: Model, method: str = ..., **keywords: Any) -> Result: ...
+@overload
+def minimize(model: Sequence[Model], method: str = ..., **keywords: Any) -> list[Result]: ...
 def minimize(
-    model: Model,
+    model: Model | Sequence[Model],
     method: str = "auto",
     *,
     tol: float | None = None,
@@ -46,10 +53,12 @@ def minimize(
     callback: Callable[[Progress], object] | None = None,
     client: object = None,
     **options: object,
-) -> Result:
+) -> Result | list[Result]:
     """Find a labelling of least energy, and a lower bound that says how far from the best it can be.
 
     Args:
+        model: or a list of models, which gives a list of answers, and is far quicker for small ones.
+            They share the time limit, and `start` is then a list too.
         method: one of METHODS.
         tol: stop as `converged` once the gap, or the progress per iteration, is this fraction of the
             energy. 0 turns that off. By default the solver goes on for as long as a proof is in sight.
@@ -66,8 +75,13 @@ def minimize(
 
     Ctrl-C returns the best answer so far, with the status `interrupted`.
     """
-    check_model(model)
     limits = Limits(tol, time_limit, max_iterations, memory_limit, threads)
+    if isinstance(model, Sequence) and not isinstance(model, str):
+        check_call(method, METHODS, options)
+        is_plain = method in ("auto", "exact") and not (options or callback or client)
+        alone = functools.partial(minimize, method=method, callback=callback, client=client, **options)
+        return solve_list(model, limits, start, minimize_together if is_plain else None, alone)
+    check_model(model)
     if is_tiled(model, client):
         return minimize_tiles(model, method, Search.new_run(limits, callback), client, start, options)
     check_call(method, METHODS, options)

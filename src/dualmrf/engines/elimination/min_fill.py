@@ -15,7 +15,7 @@ def neighbour_bits(graph: Hypergraph) -> Ints:
     """The adjacency matrix, (n, n // 64 + 1) in uint64. Variables that share a factor are neighbours."""
     count = graph.num_variables
     neighbours = np.zeros((count, count // 64 + 1), np.uint64)
-    _connect(graph, neighbours)
+    _connect(graph, np.zeros(count, np.int64), neighbours)
     return neighbours
 
 
@@ -39,13 +39,35 @@ def min_fill_order(neighbours: Ints, num_labels: Ints, noise: Floats, most_bits:
         check_time()
 
 
+def min_fill_of_parts(graph: Hypergraph, num_labels: Ints, starts: Ints) -> Ints:
+    """An order, (n,), for a graph of separate parts, which have up to WIDEST variables from `starts` on."""
+    count, firsts = len(num_labels), starts[:-1].repeat(np.diff(starts))
+    neighbours, order = np.zeros((count, 1), np.uint64), np.empty(count, np.int64)
+    _connect(graph, firsts, neighbours)
+    work = np.zeros(count), np.empty(count), np.empty((2, WIDEST), np.int64), np.zeros(1, np.uint64)
+    _min_fill_each(neighbours, np.log2(num_labels), starts, order, *work)
+    return order + firsts
+
+
 @kernel
-def _connect(graph: Hypergraph, neighbours: Ints) -> None:
+def _min_fill_each(
+    neighbours: Ints, bits: Floats, starts: Ints, order: Ints,
+    noise: Floats, scores: Floats, lists: Ints, touched: Ints,
+) -> None:  # fmt: skip
+    for part in range(len(starts) - 1):
+        own = slice(starts[part], starts[part + 1])
+        _min_fill(neighbours[own], bits[own], np.inf, noise[own], order[own], scores[own], lists, touched, 0)
+
+
+@kernel
+def _connect(graph: Hypergraph, firsts: Ints, neighbours: Ints) -> None:
+    """A variable's bits count its neighbours from the variable in `firsts` on."""
     for slot in range(len(graph.variables)):
-        factor = graph.factors[slot]
-        for other in scope_of(graph, factor):
-            if other != graph.variables[slot]:
-                neighbours[graph.variables[slot], other >> 6] |= _bit(other)
+        variable = graph.variables[slot]
+        for other in scope_of(graph, graph.factors[slot]):
+            place = other - firsts[variable]
+            if other != variable:
+                neighbours[variable, place >> 6] |= _bit(place)
 
 
 @inline

@@ -127,6 +127,14 @@ class JunctionTree:
         roots = tree.values[tree.messages[:count][is_root]]
         return sum_down(np.concatenate([roots, tree.offsets[:count], self._minima, [self._model.constant]]))
 
+    def constants_by_bucket(self) -> Floats:
+        """After `eliminate`: (3, n). Where both the order and the variables go part by part, a separate
+        part's columns add up to its own least energy, or to its -log Z.
+        """
+        tree = self._tree
+        is_root = tree.first_scope[:-1] == tree.first_scope[1:]
+        return np.array([np.where(is_root, tree.values[tree.messages[:-1]], 0), tree.offsets, self._minima])
+
     @property
     def work(self) -> float:
         """The clique entries that one pass reads, with an allowance for each bucket."""
