@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,15 +35,20 @@ class Union:
             self.model.add_group(dataclasses.replace(joined, scopes=joined.scopes + shifts[:, None]))
 
     def evaluate(self, labels: Ints) -> tuple[Floats, Floats]:
-        """For each part, what `Model.evaluate` gives, from the union's flat labels."""
+        """For each part, what `Model.evaluate` gives, from the union's flat labels. It adds in that order."""
         model, count = self.model, len(self.parts)
         terms = [(self._owners, model.unary[model.label_starts[:-1] + labels])]
         terms += [(self._owners[group.scopes[:, 0]], group.costs(labels)) for group in model.added_groups]
-        energies, magnitudes = self.constants.copy(), np.abs(self.constants)
-        for owners, costs in terms:
-            energies += np.bincount(owners, costs, count)
-            magnitudes += np.bincount(owners, np.abs(costs), count)
-        return energies, magnitudes
+        sums = [
+            self.constants,
+            *(_sums_of_runs(costs, np.bincount(owners, minlength=count)) for owners, costs in terms),
+        ]
+        energies = np.array([math.fsum(row) for row in np.transpose(sums).tolist()])
+        for number, part in enumerate(self.parts):
+            if part.lattice:
+                energies[number] = part.evaluate(labels[self.starts[number] : self.starts[number + 1]])[0]
+        sizes = [np.bincount(owners, np.abs(costs), count) for owners, costs in terms]
+        return energies, np.abs(self.constants) + np.sum(sizes, axis=0)
 
     def least_cost(self) -> float:
         """No part's `small_cost` is below this."""
@@ -55,10 +61,20 @@ class Union:
         gains = -np.add.reduceat(np.minimum(model.unary, 0), model.label_starts[self.starts[:-1]])
         for group in model.added_groups:
             lowest, largest = max(-float(group.data.min()), 0), largest_size(group.data)
-            sizes = np.where(group.weights > 0, lowest, -largest) * group.weights
+            with np.errstate(over="ignore"):
+                sizes = np.where(group.weights > 0, lowest, -largest) * group.weights
             gains += np.bincount(self._owners[group.scopes[:, 0]], sizes, count)
         return np.asarray(gains)
 
     def split(self, values: Array) -> list[Array]:
         """From a row for each of the union's variables, those of each part."""
         return [values[begin:end] for begin, end in itertools.pairwise(self.starts.tolist())]
+
+
+def _sums_of_runs(values: Floats, lengths: Ints) -> Floats:
+    """The sum of each run of values, rounded as `np.sum` would round it."""
+    sums, firsts = np.zeros(len(lengths)), starts_of(lengths)[:-1]
+    for length in np.unique(lengths).tolist():
+        is_chosen = lengths == length
+        sums[is_chosen] = values[firsts[is_chosen, None] + np.arange(length)].sum(axis=1)
+    return sums
