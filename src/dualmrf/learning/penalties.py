@@ -86,7 +86,7 @@ class Penalty:
 @inline
 def shrunk(value: float, threshold: float) -> float:
     """Soft thresholding: the value, moved toward zero by at most the threshold."""
-    return value - greater(lesser(value, threshold), -threshold)
+    return float(value - greater(lesser(value, threshold), -threshold))
 
 
 @kernel

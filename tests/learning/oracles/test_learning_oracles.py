@@ -111,7 +111,7 @@ def test_the_general_bound_holds_after_any_earlier_scores(sample):
 )
 def test_the_max_product_oracle(sample, states):
     graph, rng = SampleGraph([sample], states, None, np.ones(1), is_listed=True), np.random.default_rng(0)
-    oracle, exact = linear_oracle(graph, None), labelling_oracle(graph, None)
+    oracle, exact = linear_oracle(graph, None), labelling_oracle(graph, None, {})
     for _ in range(5):
         scores = random_scores(graph, rng, 1)
         best = enumerated(graph, scores)[1].max()

@@ -19,7 +19,7 @@ import numpy as np
 from dualmrf.engines.dense.chains import Chains
 from dualmrf.learning.losses.loss import Loss, Sums
 from dualmrf.learning.losses.planes import ChainPlanes, Planes
-from dualmrf.learning.oracles.linear import LinearOracle, labelling_oracle
+from dualmrf.learning.oracles.linear import ExactOracles, LinearOracle, labelling_oracle
 from dualmrf.learning.samples.batch import SampleBatch
 from dualmrf.learning.samples.graph import forbid
 from dualmrf.learning.samples.shard import Shard, blaming
@@ -74,6 +74,7 @@ class _ShardHinge:
 
 def _parts_of(shard: Shard) -> Iterator["_Chains | _Graph"]:
     classes, numbers = len(shard.schema.classes), {id(each.sample): each.number for each in shard.examples}
+    exact: ExactOracles = {}
     for batch, targets in shard.labelled:
         check_time()
         labels, is_hidden = targets.mask(classes), shard.hides(targets)
@@ -85,7 +86,7 @@ def _parts_of(shard: Shard) -> Iterator["_Chains | _Graph"]:
         ):
             alone = SampleBatch([sample], shard.schema, np.ones(1), is_listed=True)
             with blaming(numbers[id(sample)]):
-                part = _Graph(alone, float(weight), own, is_hidden)
+                part = _Graph(alone, float(weight), own, is_hidden, exact)
             yield part
 
 
@@ -131,12 +132,14 @@ class _Chains(_Part):
 class _Graph(_Part):
     """One sample, whose batch has a weight of 1."""
 
-    def __init__(self, batch: SampleBatch, weight: float, labels: Bools, is_hidden: bool) -> None:
+    def __init__(
+        self, batch: SampleBatch, weight: float, labels: Bools, is_hidden: bool, exact: ExactOracles
+    ) -> None:
         super().__init__(batch, labels, is_hidden)
         self._weight = weight
-        self._oracles: dict[bool, LinearOracle] = {False: labelling_oracle(batch, self._possible)}
+        self._oracles: dict[bool, LinearOracle] = {False: labelling_oracle(batch, self._possible, exact)}
         if is_hidden:
-            self._oracles[True] = labelling_oracle(batch, self._agreeing)
+            self._oracles[True] = labelling_oracle(batch, self._agreeing, exact)
             costs = -self._scores(np.zeros(batch.schema.size), is_clamped=True)
             point, _, self._reference_cost = self._oracles[True](costs, _FIRST_SWEEPS)
         else:
@@ -158,7 +161,7 @@ class _Graph(_Part):
         if point is not None:
             batch.add_sums(point, change)
             change[reference.places] -= reference.values
-            offset = dot(batch.views(point)[0], self._is_wrong) - extra_cost + self._reference_cost
+            offset = float(batch.views(point)[0][self._is_wrong].sum()) - extra_cost + self._reference_cost
         highest = -least + self._reference_cost - dot(weights[reference.places], reference.values)
         slack = max(highest - offset - dot(weights, change), 0.0)
         return _Found(Planes.of_vector(self._weight * offset, -self._weight * change), self._weight * slack)

@@ -44,6 +44,7 @@ class Answer(NamedTuple):
 
 # It takes the costs, and the sweeps that an iterative method may spend.
 LinearOracle = Callable[[Floats, int], Answer]
+ExactOracles = dict[object, LinearOracle | None]
 
 
 def linear_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
@@ -54,12 +55,18 @@ def linear_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
     return _forest_oracle(graph) or _relaxed_oracle(graph, allowed) or _SearchOracle(graph, "trws")
 
 
-def labelling_oracle(graph: SampleGraph, allowed: Bools | None) -> LinearOracle:
-    """The same over labellings, and with the sample's own factors. A wide graph gets its LP, if quick."""
+def labelling_oracle(graph: SampleGraph, allowed: Bools | None, exact: ExactOracles) -> LinearOracle:
+    """The same over labellings, and with the sample's own factors. A wide graph gets its LP, if quick.
+
+    `exact` keeps the oracles that samples of one structure share. Only one thread may call those at a time.
+    """
     search = _SearchOracle(graph, "auto")
     if graph.samples[0].factors:
         return _disjoint_oracle(graph) or search
-    return _forest_oracle(graph) or _tree_oracle(graph) or _relaxed_oracle(graph, allowed) or search
+    structure = graph.samples[0].shape, *(join([each]).tobytes() for each in graph.samples[0].listed or ())
+    if structure not in exact:
+        exact[structure] = _forest_oracle(graph) or _tree_oracle(graph)
+    return exact[structure] or _relaxed_oracle(graph, allowed) or search
 
 
 def _forest_oracle(graph: SampleGraph) -> LinearOracle | None:

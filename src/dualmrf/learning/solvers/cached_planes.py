@@ -35,13 +35,14 @@ def _maximize(objective: Objective, training: Training, options: SolverOptions) 
     now = objective.evaluate_start(training.start, _FEWEST_SWEEPS)
     bundle, sweeps = _Bundle(objective, now), _FEWEST_SWEEPS
     while True:
-        training.offer(now)
+        if now.upper < math.inf:  # the labellings alone may understate the loss
+            training.offer(now)
         bound = bundle.bound()
         if objective.has_dual(now):
             best.raise_bound(bound)
         training.report(_USUAL_PASSES)
         gap = bundle.centre.value - bound  # as far as the oracles' own labellings show
-        is_closed = gap <= training.allowed_gap
+        is_closed = gap <= training.allowed_gap < math.inf
         if is_closed and objective.loss.is_hidden:
             run.stop(Status.CONVERGED)
         if sweeps == _MOST_SWEEPS and is_closed and now.inference_gap > training.allowed_gap:

@@ -12,7 +12,7 @@ from dualmrf.certificate.round_off import SUM_NOISE
 from dualmrf.learning.losses.planes import Planes
 from dualmrf.learning.objective import DualPoint
 from dualmrf.learning.penalties import Penalty, shrunk
-from dualmrf.runtime.arrays import Floats, Ints, dot, starts_of
+from dualmrf.runtime.arrays import Array, Floats, Ints, dot, starts_of
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.random import below, next_state
 from dualmrf.runtime.run import check_memory, check_time
@@ -23,6 +23,7 @@ _SLICE_WORK = 3e5  # entries of planes, between two looks at the clock and at th
 _PATIENCE = 2  # passes of the oracles, for which a plane with no share is kept
 _PLANE_OVERHEAD = 20  # in entries
 _BYTES_PER_ENTRY = 12
+_GROWTH = 3  # of the pool, over what it must hold
 
 
 class _Vectors(NamedTuple):
@@ -58,9 +59,10 @@ class PlaneCache:
     def __init__(self, samples: int, size: int) -> None:
         """`size` is that of the weights."""
         self._size, self._used = size, 0
-        empty = _Vectors(*np.zeros((2, samples), np.int64), np.zeros(0, np.int32), np.zeros(0))
-        self._mixtures = _Mixtures(np.arange(samples + 1), empty, *np.zeros((2, samples)), np.ones(samples))
-        self._idle = np.zeros(samples, np.int64)
+        self._idle: Ints = np.zeros(samples, np.int64)  # per plane: the passes since it had a share
+        starts, zeros = np.zeros(samples, np.int64), np.zeros(samples)
+        empty = _Vectors(starts, starts, np.zeros(0, np.int32), np.zeros(0))
+        self._mixtures = _Mixtures(np.arange(samples + 1), empty, zeros, zeros, np.ones(samples))
 
     @property
     def work(self) -> float:
@@ -104,7 +106,8 @@ class PlaneCache:
             average += 2 / (count + 1) * (weights - average)
             if gap <= goal:
                 break
-        return (weights if gap <= goal and rounds > 1 else average), gap
+        is_solved = gap <= goal and rounds > 1  # a small problem, whose last weights are better than any mean
+        return (weights if is_solved else average), gap
 
     def _insert(self, takers: Ints, vectors: _Vectors, offsets: Floats) -> None:
         """Give these samples a plane each, and drop the planes that have long had no share."""
@@ -117,7 +120,7 @@ class PlaneCache:
         owners = np.append(np.repeat(np.arange(len(old.firsts) - 1), np.diff(old.firsts))[kept], takers)
         order = np.argsort(owners, kind="stable")
 
-        def merged(of_kept: Floats, of_new: Floats) -> Floats:
+        def merged(of_kept: Array, of_new: Array) -> Array:
             return np.append(of_kept, of_new)[order]
 
         self._idle = merged(idle[kept], zeros)
@@ -133,13 +136,14 @@ class PlaneCache:
         """The same vectors, in a pool that has room for that many more entries."""
         if self._used + entries <= len(vectors.places):
             return vectors
-        size = 2 * (int((vectors.ends - vectors.begins).sum()) + entries)
-        if size <= 1.5 * len(vectors.places):  # fresh memory is slow to touch, so the gaps are closed up
-            order, self._used = np.argsort(vectors.begins, kind="stable"), 0
-            return _chosen(self._stored(_chosen(vectors, order), *vectors[2:]), np.argsort(order))
-        check_memory(_BYTES_PER_ENTRY * 2 * size, "the planes of the hinge loss")
-        self._used = 0
-        return self._stored(vectors, np.empty(2 * size, np.int32), np.empty(2 * size))
+        needed, self._used = int((vectors.ends - vectors.begins).sum()) + entries, 0
+        if needed <= 0.75 * len(vectors.places):  # fresh memory is slow to touch, so the gaps are closed up
+            order = np.argsort(vectors.begins, kind="stable")
+            moved = self._stored(_chosen(vectors, order), vectors.places, vectors.values)
+            return _chosen(moved, np.argsort(order))
+        size = _GROWTH * needed
+        check_memory(_BYTES_PER_ENTRY * size, "the planes of the hinge loss")
+        return self._stored(vectors, np.empty(size, np.int32), np.empty(size))
 
     def _stored(self, vectors: _Vectors, places: Ints, values: Floats) -> _Vectors:
         """Copies of the vectors, at the end of the used part of a pool."""
