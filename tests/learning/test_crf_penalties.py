@@ -127,3 +127,17 @@ def test_with_l1_attributes_have_weights_only_for_the_labels_they_were_seen_with
     assert dm.CRF().fit(X, y).weights_[0][0, 3] < 0
     assert dm.CRF(l1=1e-3).fit(X, y).weights_[0][0, 3] == 0
     assert dm.CRF(l1=1e-3, all_possible_states=True).fit(X, y).weights_[0][0, 3] < 0
+
+
+def test_the_objective_and_the_weights_are_crfsuites():
+    peer, rng = pytest.importorskip("sklearn_crfsuite"), np.random.default_rng(0)
+    y = [rng.integers(4, size=6).cumsum() % 5 for _ in range(60)]
+    X = [
+        [{"word": str(3 * tag + rng.integers(6)), "noise": str(rng.integers(9))} for tag in tags]
+        for tags in y
+    ]
+    y = [list(map(str, tags)) for tags in y]
+    theirs = peer.CRF(c1=0.5, c2=0.1, all_possible_transitions=True, epsilon=1e-9, delta=1e-9).fit(X, y)
+    ours, last = dm.CRF(l1=0.5, l2=0.2, tol=1e-8).fit(X, y), theirs.training_log_.last_iteration
+    assert ours.objective_ == pytest.approx(last["loss"], rel=1e-6)
+    assert np.count_nonzero(flat(ours)) == last["active_features"]

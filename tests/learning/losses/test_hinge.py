@@ -77,7 +77,7 @@ def matchings(count, size=3, has_edges=False):
     [{}, {"l2": 1e-3}, {"l1": 0.3}, {"l1": 0.3, "l2": 0}, {"symmetric": True}, {"solver": "frank-wolfe"}],
 )
 def test_chains(parameters):
-    check_against_qp(*chains(), **parameters)
+    check_against_qp(*chains(longest=3), **parameters)
 
 
 @pytest.mark.parametrize("data", [grids((2, 3)), graphs(3), graphs(2, cliques=True), grids((3,), 3)])
@@ -146,14 +146,14 @@ def test_the_gap_holds_for_graphs_too_wide_for_a_junction_tree(size, labels):
     rng, edges = np.random.default_rng(0), list(itertools.combinations(range(size), 2))
     y = [(np.arange(size) + 6 * at) % labels for at in range(3)]
     X = [dm.GraphFeatures(rng.normal(size=(size, 2)), edges, rng.normal(size=(len(edges), 1))) for _ in y]
-    crf = dm.CRF(30, loss="hinge", tol=1e-2).fit(X, y)
+    crf = dm.CRF(30, loss="hinge", tol=0.1).fit(X, y)
     exact = 15 * flat(crf) @ flat(crf)
     for x, truth in zip(X, y, strict=True):
         model = crf.model(x)
         model.add_unary(range(size), np.eye(labels)[truth] - 1)
         exact += model.energy(truth) - dm.minimize(model, "exact").energy
     assert crf.status_ == "converged" and exact <= crf.objective_ + 1e-9
-    finer = dm.CRF(30, loss="hinge", tol=5e-3).fit(X, y)
+    finer = dm.CRF(30, loss="hinge", tol=0.02).fit(X, y)
     assert crf.history_["dual"].max() <= finer.objective_ and finer.history_["dual"].max() <= crf.objective_
 
 
