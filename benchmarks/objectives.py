@@ -1,5 +1,6 @@
 """The L1 penalty against CRFsuite's, the hinge loss, and a fit to one large sample."""
 
+import itertools
 import tempfile
 import time
 
@@ -47,11 +48,12 @@ def sparsity():
 
 
 def margins():
-    """the hinge loss with l2 = 1, to a gap of 1%"""
-    for name in "letters", "chunks", "yeast":
-        X, y, *test = getattr(datasets, name)()
-        dm.CRF(loss="hinge", max_iter=3).fit(X[:50], y[:50])  # compiles
-        yield fitted(name, dm.CRF(loss="hinge", tol=0.01), X, y, *test)
+    """handwritten words with the hinge loss, to a gap of 1%"""
+    X, y, *test = datasets.letters()
+    dm.CRF(loss="hinge", max_iter=3).fit(X[:50], y[:50])  # compiles
+    for l2, n_jobs in itertools.product([1, 10], [1, 2]):
+        crf = dm.CRF(l2, loss="hinge", tol=0.01, n_jobs=n_jobs)
+        yield fitted(f"l2 = {l2}, {n_jobs} threads", crf, X, y, *test)
 
 
 def one_sample():
