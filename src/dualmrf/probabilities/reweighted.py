@@ -136,7 +136,10 @@ def add_labelling_bound(estimation: Estimation) -> None:
     if estimation.has_sought_labelling or (is_soft and not is_small):
         return
     estimation.has_sought_labelling = True
-    seek_labelling(estimation, "trws", share=0.3, max_iterations=30, tol=None)
+    if model.lattice and model.max_labels == 2 and not model.added_groups:
+        seek_labelling(estimation, "graph-cut", share=0.3, max_iterations=None, tol=None)
+    if estimation.labelling is None:
+        seek_labelling(estimation, "trws", share=0.3, max_iterations=30, tol=None)
     if estimation.labelling is None:
         seek_feasible_labelling(estimation)
 
