@@ -21,7 +21,8 @@ from benchmarks import (
     tiles,
     torch_layers,
 )
-from benchmarks.common import DATA
+from benchmarks.common import DATA, IS_SYNTHETIC
+from benchmarks.synthetic import NEED_REAL_DATA, write_stand_ins
 
 TABLES = {
     "grids": message_passing.grids,
@@ -85,12 +86,17 @@ TABLES = {
 }
 
 if __name__ == "__main__":  # Dask's workers import this file too
-    if not DATA.is_dir():
-        sys.exit(f"The benchmarks need their data in {DATA}, or wherever DUALMRF_DATA says.")
     if unknown := set(sys.argv[1:]) - set(TABLES):
         sys.exit(f"No table {', '.join(unknown)}. The tables are {', '.join(TABLES)}.")
+    if IS_SYNTHETIC:
+        print("DUALMRF_DATA names no folder, so every data set below is a seeded stand-in for the real one.")
+        if not DATA.is_dir():
+            write_stand_ins(DATA)
     for name in sys.argv[1:] or TABLES:
         print(f"\n## {name}: {TABLES[name].__doc__}\n")
+        if IS_SYNTHETIC and name in NEED_REAL_DATA:
+            print("This table needs the real data.")
+            continue
         for number, row in enumerate(TABLES[name]()):
             if number == 0:
                 print("| " + " | ".join(row) + " |\n|" + "---|" * len(row))

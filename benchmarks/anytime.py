@@ -45,9 +45,21 @@ def peer(model, row):
     return min(run[0] if run[1] else np.inf for run in runs), min(energies), max(bounds)
 
 
+def _ratios(theirs, ours):
+    """From each side's seconds to a proof, which are inf without one."""
+    are_both = (theirs < np.inf) & (ours < np.inf)
+    ratios, are_slow = theirs[are_both] / ours[are_both], theirs[are_both] > 0.05
+    return (
+        f"{geometric_mean(ratios):.1f}x on the {len(ratios)} that both prove, slower on {sum(ratios < 1)}, "
+        f"{geometric_mean(ratios[are_slow]):.1f}x on the {are_slow.sum()} that take toulbar2 over 0.05 s, "
+        f"in all {ours[are_both].sum():.2f} s against {theirs[are_both].sum():.2f}; "
+        f"only toulbar2 proves {np.sum((theirs < np.inf) & ~are_both)}"
+    )
+
+
 def proofs():
     """the 41 competition models at 10 s each, against toulbar2"""
-    counts, ratios = {}, {}
+    counts, times = {}, {}
     for name, row, model in problems("map.tsv"):
         dm.minimize(model, time_limit=0.3)  # loads the kernels
         seconds, energy, bound = peer(model, row)
@@ -66,11 +78,11 @@ def proofs():
                 is_open and ours.lower_bound >= bound,
             ]
             counts[threads] = counts.get(threads, 0) + np.array([*facts, seconds < np.inf])
-            ratios.setdefault(threads, []).extend([seconds / ours.seconds] * (0.05 < seconds < np.inf))
+            times.setdefault(threads, []).append((seconds, ours.seconds if is_proved else np.inf))
         yield shown
     words = "{} proved, {} no worse, {} at the best, {} open, {} of them bounded better, toulbar2 proves {}"
     yield {"model": "all", "toulbar2": ""} | {
-        key: f"{words.format(*each)}; {geometric_mean(ratios[key]):.1f}x" for key, each in counts.items()
+        key: f"{words.format(*each)}; {_ratios(*np.transpose(times[key]))}" for key, each in counts.items()
     }
 
 

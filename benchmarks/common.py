@@ -4,7 +4,6 @@ import csv
 import importlib
 import multiprocessing
 import os
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -13,13 +12,14 @@ import numpy as np
 
 import dualmrf as dm
 
-DATA = Path(os.environ.get("DUALMRF_DATA", Path(__file__).parents[2] / "shared" / "data"))
+REAL_DATA = Path(os.environ.get("DUALMRF_DATA", Path(__file__).parents[2] / "shared" / "data"))
+IS_SYNTHETIC = not REAL_DATA.is_dir()
+DATA = Path(__file__).parents[1] / "out" / "synthetic" if IS_SYNTHETIC else REAL_DATA
 
 
 def tool(name):
-    """A module from the `tools` folder beside the data."""
-    sys.path.append(str(DATA.parent / "tools"))
-    return importlib.import_module(name)
+    """A module of `benchmarks.tools`. Some need a peer, so each is imported when it is used."""
+    return importlib.import_module(f"benchmarks.tools.{name}")
 
 
 def problems(table):

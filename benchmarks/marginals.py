@@ -96,21 +96,22 @@ def peer_junction_tree(model):
 def junction():
     """exact marginals, against pyAgrum's Shafer-Shenoy, which gets 12 GB and 30 s of processor time"""
     ratios = []
+    dm.marginals(dm.grid(np.zeros((12, 12, 2))), "exact")  # loads the kernels, as the peer's import does
     for name, _, model in problems("marginals.tsv"):
+        runs = [fastest(dm.marginals, model, "exact", threads=threads, repeats=1) for threads in (1, 2)]
+        row = {"model": name, "one thread, s": f"{runs[0][0]:.3f}", "two, s": f"{runs[1][0]:.3f}"}
         try:
             peer, posteriors = in_fresh_process(peer_junction_tree, model)
-        except Exception:  # out of time or memory, which pyAgrum reports as a plain Exception
+        except Exception as error:  # out of time or memory, which pyAgrum reports as a plain Exception
+            yield row | {"pyAgrum, s": f"failed: {type(error).__name__}", "ratios": ""}
             continue
-        seconds, result = fastest(dm.marginals, model, "exact", repeats=2)
-        if np.allclose([each[0] for each in posteriors], result.probabilities[:, 0], atol=1e-6):
-            ratios.append(peer / seconds)
-            yield {
-                "model": name,
-                "pyAgrum, s": f"{peer:.3f}",
-                "ours, s": f"{seconds:.3f}",
-                "ratio": f"{ratios[-1]:.1f}x",
-            }
-    yield dict(enumerate([f"geometric mean of {len(ratios)}", "", "", f"{geometric_mean(ratios):.1f}x"]))
+        ours = runs[0][1].probabilities[np.arange(model.max_labels) < model.num_labels[:, None]]
+        if not np.allclose(np.concatenate(posteriors), ours, atol=1e-6):
+            raise AssertionError(f"pyAgrum has other marginals for {name}")
+        ratios.append([peer / seconds for seconds, _ in runs])
+        yield row | {"pyAgrum, s": f"{peer:.3f}", "ratios": "{:.1f}x, {:.1f}x".format(*ratios[-1])}
+    means = "{:.1f}x, {:.1f}x".format(*map(geometric_mean, np.transpose(ratios)))
+    yield dict(enumerate([f"geometric mean of {len(ratios)}", "", "", "", means]))
 
 
 def sweep_seconds(model, count, **keywords):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import dualmrf as dm
-from benchmarks.common import DATA, fastest, in_fresh_process, problems
+from benchmarks.common import DATA, IS_SYNTHETIC, fastest, in_fresh_process, problems
 from dualmrf.formats.uai import read_query
 
 NETWORKS = {"alarm": 10_000, "hepar2": 10_000, "pathfinder": 200, "munin": 200, "link": 200}
@@ -87,7 +87,7 @@ def compare(path, count):
 
 def queries():
     """one target from a data frame, planning included, against pyAgrum's LazyPropagation row by row"""
-    for name, count in NETWORKS.items():
+    for name, count in ({"random40": 10_000, "random200": 2000} if IS_SYNTHETIC else NETWORKS).items():
         yield from compare(DATA / "networks" / f"{name}.bif.gz", count)
 
 

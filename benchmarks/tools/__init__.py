@@ -1,0 +1,1 @@
+"""The problems, features and baselines that several benchmarks share."""
