@@ -69,18 +69,27 @@ def cases(path, count):
     yield "5 others in each row", target, samples[others].mask(ranks >= 5)
 
 
+def our_answers(model, target, frame, threads):
+    return dm.Query(model, [target], threads=threads).probabilities(frame)[target]
+
+
 def compare(path, count):
     model = dm.read(path)
     for pattern, target, frame in cases(path, count):
-        seconds, ours = fastest(lambda t=target, f=frame: dm.Query(model, [t]).probabilities(f)[t])
+        our_answers(model, target, frame[:20], 1)  # loads the kernels
+        (one, ours), (two, _) = (
+            fastest(our_answers, model, target, frame, threads, repeats=1) for threads in (1, 2)
+        )
         peer = in_fresh_process(peer_answers, path, target, frame)
+        if peer and not np.allclose(ours[: len(peer[1])], peer[1], atol=1e-6):
+            raise AssertionError(f"pyAgrum has other probabilities for {path.name}, given {pattern}")
         yield {
             "network": path.name.split(".")[0],
             "rows": count,
             "evidence": pattern,
             "pyAgrum, s": f"{peer[0] * count:.3g}" if peer else "out of memory",
-            "ours, s": f"{seconds:.3g}",
-            "ratio": f"{peer[0] * count / seconds:.1f}x" if peer else "",
+            "one thread, two, s": f"{one:.3g}, {two:.3g}",
+            "ratios": f"{peer[0] * count / one:.1f}x, {peer[0] * count / two:.1f}x" if peer else "",
             "largest difference": f"{np.abs(ours[: len(peer[1])] - peer[1]).max():.0e}" if peer else "",
         }
 

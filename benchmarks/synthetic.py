@@ -15,7 +15,7 @@ import dualmrf as dm
 # These compare with answers or timings that were recorded on the real data, or need its particular problems.
 NEED_REAL_DATA = {
     "accuracy", "certificates", "constraint_files", "dense_labels", "hard", "marginal_map", "optima",
-    "passes", "scan", "structures", "sweeps", "wide",
+    "parsing", "passes", "scan", "structures", "sweeps", "wide",
 }  # fmt: skip
 
 
