@@ -65,3 +65,7 @@ def check_answer(whole, result, best):
     assert result.energy == np.inf or abs(whole.energy(result.labels.compute()) - result.energy) < 1e-8
     assert result.history["lower_bound"].max() <= best + 1e-13 * abs(best)
     assert result.status != "optimal" or result.energy <= best + 1e-8
+
+
+def are_equal(first, second):
+    return np.array_equal(np.asarray(first), np.asarray(second))

@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from tiled_grids import check_answer, noisy_costs, random_twins, twins
+from tiled_grids import are_equal, check_answer, noisy_costs, random_twins, twins
 
 import dualmrf as dm
 
@@ -19,7 +19,7 @@ def test_both_routes_keep_their_promises(seed):
 
 def test_a_rest_that_is_too_large_is_merged_in_blocks():
     whole, tiled = twins(noisy_costs((96, 96)), 12, weights=1.0)
-    best, result = dm.minimize(whole), dm.minimize(tiled, memory_limit=1e6)
+    best, result = dm.minimize(whole), dm.minimize(tiled, memory_limit=4e5)
     assert result.status == "optimal" and result.iteration > 2
     check_answer(whole, result, best.energy)
 
@@ -45,7 +45,7 @@ def test_tiles_without_cells_edges_or_labels():
     mask[:4] = False
     for keywords in {"mask": mask}, {"mask": ~np.ones((8, 8), bool)}, {"weights": 0}:
         whole, tiled = twins(unary, ((3, 0, 1, 4), (4, 4), (2,)), **keywords)
-        assert np.array_equal(dm.minimize(tiled).labels, dm.minimize(whole).labels)
+        assert are_equal(dm.minimize(tiled).labels, dm.minimize(whole).labels)
     unary[4, 3] = np.inf
     for method in "auto", "trws":
         assert dm.minimize(twins(unary, 4)[1], method).status == "infeasible"

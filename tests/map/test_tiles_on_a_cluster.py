@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from dask.distributed import Client, LocalCluster
 from reference import spin_glass
-from tiled_grids import noisy_costs, twins
+from tiled_grids import are_equal, noisy_costs, twins
 
 import dualmrf as dm
 
@@ -35,10 +35,10 @@ def test_a_cluster_gives_what_threads_do(client):
     for model, keywords in (binary, {}), (binary, {"memory_limit": 2e6}), (limited, {}):
         here, there = dm.minimize(model, **keywords), dm.minimize(model, client=client, **keywords)
         assert (here.energy, here.lower_bound, here.status) == (there.energy, there.lower_bound, there.status)
-        assert np.array_equal(here.labels, there.labels)
+        assert are_equal(here.labels, there.labels)
     here, there = (dm.marginals(binary, client=each, max_iterations=2) for each in (None, client))
     assert here.log_z_upper == there.log_z_upper
-    assert np.array_equal(here.probabilities, client.compute(there.probabilities).result())
+    assert are_equal(here.probabilities, client.compute(there.probabilities).result())
 
 
 def test_the_current_client_is_used_and_its_errors_arrive(client):
@@ -59,7 +59,7 @@ def test_a_subproblem_is_sent_once(client):
         return dm.minimize(model, "subgradient", max_iterations=4, **keywords).lower_bound
 
     def note(progress):
-        sent.append({key for key in client.who_has() if "Resident" in str(key)})
+        sent.append({key for key in client.who_has() if str(key).startswith("_call-")})
 
     assert solve(executor=client.get_executor(), callback=note) == solve()
     assert sent[-1] and all(each == sent[-1] for each in sent[-3:])
@@ -74,4 +74,4 @@ def test_a_killed_worker_changes_nothing(client):
     killed, calm = [], dm.minimize(many_labels())
     result = dm.minimize(many_labels(), client=client, callback=kill)
     assert killed and (result.energy, result.lower_bound) == (calm.energy, calm.lower_bound)
-    assert np.array_equal(result.labels, calm.labels)
+    assert are_equal(result.labels, calm.labels)

@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from tiled_grids import noisy_costs, random_twins
+from tiled_grids import are_equal, noisy_costs, random_twins
 
 import dualmrf as dm
 
@@ -17,7 +17,7 @@ def test_the_energy_is_that_of_the_whole_grid(seed):
     labels = np.random.default_rng(seed).integers(whole.max_labels, size=whole.shape)
     assert tiled.energy(da.from_array(labels, 3)) == pytest.approx(whole.energy(labels), abs=1e-10)
     assert tiled.compute().energy(labels) == whole.energy(labels)
-    assert np.array_equal(tiled.variable_ids, whole.variable_ids)
+    assert are_equal(tiled.variable_ids, whole.variable_ids)
 
 
 def test_nothing_is_read_until_it_is_solved():
@@ -38,7 +38,7 @@ def test_zarr_arrays_and_lazy_weights_make_tiles(tmp_path):
     best = dm.minimize(dm.grid(unary, weights=[down, 0.5]))
     for costs in stored, unary:
         result = dm.minimize(dm.grid(costs, weights=[weights, 0.5]))
-        assert result.labels.npartitions == 6 and np.array_equal(result.labels, best.labels)
+        assert result.labels.npartitions == 6 and are_equal(result.labels, best.labels)
 
 
 def test_bad_numbers_are_named_by_their_place_in_the_whole_array():
@@ -75,7 +75,7 @@ def test_what_tiles_cannot_do_is_refused(tmp_path):
         lambda: model.condition({0: 1}),
         lambda: dm.minimize(model)[0],
     ):
-        with pytest.raises(dm.UnsupportedModelError):
+        with pytest.raises(ValueError, match=r"Dask or Zarr arrays|holds a Dask array"):
             call()
     with pytest.raises(ValueError, match=r"needs \(5, 6\)"):
         dm.grid(unary, weights=[da.ones((6, 6)), 1])

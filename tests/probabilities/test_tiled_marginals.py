@@ -36,3 +36,11 @@ def test_limits_and_impossible_models():
         dm.marginals(twins(unary, 4, weights=1000)[1])
     unary[3, 3] = np.inf
     assert dm.marginals(twins(unary, 4)[1]).status == "infeasible"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mean_field_adds_float32_costs_in_float64(seed):
+    unary = np.random.default_rng(seed).normal(size=(3, 3, 2)).astype(np.float32)
+    for model in twins(unary, 2, weights=1e-12):
+        exact = np.logaddexp.reduce(-unary.astype(float), axis=-1).sum()
+        assert exact - 1e-8 < dm.marginals(model, "trw").log_z_lower <= exact

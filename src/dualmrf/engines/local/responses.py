@@ -36,7 +36,8 @@ def free_energy(unary: Floats, fields: Floats, q: Floats, lanes: Lanes) -> tuple
             own = load_up_to(q, point * labels + at, labels - at, 0.0, lanes)
             cost = where(own > 0, load_up_to(unary, point * labels + at, labels - at, 0.0, lanes), 0.0)
             rest = multiply_add(load(fields, point * width + at, width_of(lanes)), 0.5, log(own))
-            energy += total((cost + rest) * own)
+            # A sum has the precision of its first term, which must be the finer of the two.
+            energy += total((rest + cost) * own) if q.itemsize == 8 else total((cost + rest) * own)
             sizes += (absolute(cost) + absolute(rest)) * own
     return energy, 2 * total(sizes) + len(q) * np.log(labels)
 
