@@ -116,6 +116,13 @@ def test_an_area_limit_is_met_at_nearly_the_least_energy(count, limits):
     check_answer(whole, result, dm.minimize(whole, max_iterations=30).energy)
 
 
+def test_messages_alone_price_an_area_too():
+    tiled = twins(noisy_costs((40, 40)), 20, weights=0.3)[1]
+    tiled.limit_area(1, 0, 400)
+    result = dm.minimize(tiled, "trws")
+    assert result.labels.sum() <= 400 and result.gap < 0.01 * abs(result.energy)
+
+
 def test_a_factor_on_all_cells_can_state_an_area_limit():
     for factor in dm.Linear(np.ones(64), high=10), dm.Cardinality(np.where(np.arange(65) <= 10, 0, np.inf)):
         whole, tiled = twins(noisy_costs((8, 8)), 4, weights=0.2)

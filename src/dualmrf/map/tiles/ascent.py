@@ -9,6 +9,7 @@ from dualmrf.map.tiles import messages, moves
 from dualmrf.map.tiles.rounds import Rounds, keep_tiles
 from dualmrf.map.tiles.search import TiledSearch
 from dualmrf.model.tiled.evaluation import Sum, pick
+from dualmrf.model.tiled.tile import Tile
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, Status
 
@@ -24,6 +25,9 @@ def solve_by_messages(search: TiledSearch, has_moves: bool) -> None:
     run, limits = search.run, Limits(memory_limit=search.limits.memory_limit, threads=1)
     run.check_limits()
     tiles = keep_tiles(search.model, search.workers, 8, search.prices)
+    if not search.small_cost:
+        sizes = search.workers.keep_rows(Tile.small_cost, [(tile,) for tile in tiles])
+        search.small_cost = float(np.median(search.workers.gather(sizes)))
     with run.at_most(_MESSAGES_SHARE if has_moves else 1):
         _raise_bound(search, Rounds(search.model, search.workers, tiles), limits)
     status, tol = run.status, search.limits.tol

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.certificate.round_off import small_cost, sum_error
+from dualmrf.certificate.round_off import sum_error
 from dualmrf.map.band.dominance import find_band, share_in_doubt
 from dualmrf.map.tiles.checkpoints import Checkpoint
 from dualmrf.map.tiles.persistency import IN_DOUBT, OpenEdges, is_potts_table, persistent_labels
@@ -15,7 +15,7 @@ from dualmrf.model.tiled.evaluation import Sum
 from dualmrf.model.tiled.faces import Faces, Sent
 from dualmrf.model.tiled.labels import Packed
 from dualmrf.model.tiled.tile import Tile
-from dualmrf.runtime.arrays import Bools, Floats, Ints, typical_size
+from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.run import Limits
 
 FEW_COSTS = 50_000  # cells in doubt × labels, which are always worth listing
@@ -82,9 +82,9 @@ def shrink_tile(tile: Tile, limits: Limits, checkpoint: Checkpoint | None) -> Ba
     coded = labels.astype(np.min_scalar_type(-len(table)))
     coded[cells] = -1 - coded[cells]
     outline = Outline(Packed.of(tile.arrange(labels)), cells, tile.faces.send(coded[tile.faces.cells]))
-    small = min(typical_size(tile.unary), small_cost(model.sampled_costs()))
+    settled = Sum(guess.energy - in_doubt, guess.magnitude)
     slack = float(error) + (sum_error(np.array(guess.magnitude)) if guess.energy < math.inf else 0)
-    return Band(outline, tile.faces, rest, guess, Sum(guess.energy - in_doubt, guess.magnitude), slack, small)
+    return Band(outline, tile.faces, rest, guess, settled, slack, tile.small_cost())
 
 
 def close_faces(band: Band, neighbours: list[Outline], costs: Costs, degree: int, limits: Limits) -> Block:
@@ -94,8 +94,9 @@ def close_faces(band: Band, neighbours: list[Outline], costs: Costs, degree: int
     own_labels, far_labels = np.maximum(own, -1 - own), np.maximum(far, -1 - far)
     crossing = faces.edge_costs(table, own_labels, far_labels)
     is_settled, is_open = (own >= 0) & (far >= 0), (own < 0) & (far < 0)
-    border = _select(faces, (own < 0) & (far >= 0), band.outline.cells)
-    unary = border.add_to(band.rest.unary, border.costs_given(table, far[(own < 0) & (far >= 0)]))
+    is_border = (own < 0) & (far >= 0)
+    border = _select(faces, is_border, band.outline.cells)
+    unary = border.add_to(band.rest.unary, border.costs_given(table, far[is_border]))
     beyond = OpenEdges(*_select(faces, is_open, band.outline.cells)[2:])
     rest = band.rest._replace(unary=unary, beyond=beyond, keys=_edge_keys(faces, neighbours)[is_open])
     shrunk = shrink_rest(rest, costs, degree, limits)

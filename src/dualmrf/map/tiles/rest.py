@@ -45,10 +45,10 @@ class Rest(NamedTuple):
     def joined(cls, parts: Sequence["Rest"]) -> Self:
         """The cells of the parts in turn. Open edges whose ends are both there become ordinary ones."""
         starts = starts_of([len(part.unary) for part in parts])
-        unary, edges, weights, keys = ([getattr(part, name) for part in parts] for name in _ARRAYS)
-        ends = np.concatenate([part.beyond.ends + start for part, start in zip(parts, starts, strict=False)])
-        open_weights = np.concatenate([part.beyond.weights for part in parts])
-        is_tail, all_keys = np.concatenate([part.beyond.is_tail for part in parts]), np.concatenate(keys)
+        unary, edges, weights, beyond, keys = zip(*parts, strict=True)
+        ends, open_weights, is_tail = map(np.concatenate, zip(*beyond, strict=True))
+        ends = ends + np.repeat(starts[:-1], list(map(len, keys)))
+        all_keys = np.concatenate(keys)
         order = np.lexsort((~is_tail, all_keys))
         firsts = np.flatnonzero(np.diff(all_keys[order]) == 0)
         pairs = order[np.add.outer(firsts, np.arange(2))]
@@ -77,9 +77,6 @@ class Rest(NamedTuple):
         """By how much adding up to `degree` edges to each unary cost can have moved any energy."""
         edges = np.append(self.weights, self.beyond.weights) * largest_size(table)
         return degree * (sum_error(self.unary[self.unary < np.inf]) + sum_error(edges))
-
-
-_ARRAYS = "unary", "edges", "weights", "keys"
 
 
 class Shrunk(NamedTuple):

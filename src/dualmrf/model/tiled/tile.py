@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualmrf.certificate import round_off
 from dualmrf.factors.base import UnsupportedModelError
 from dualmrf.factors.checks import as_numbers, check_costs
 from dualmrf.factors.distance import Distance
@@ -13,7 +14,7 @@ from dualmrf.model.lattice import Lattice, Offset, edge_sources
 from dualmrf.model.model import Model
 from dualmrf.model.tiled.faces import Faces
 from dualmrf.model.tiled.tiling import Tiling
-from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, largest_size
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, largest_size, typical_size
 from dualmrf.runtime.chunked import Range
 from dualmrf.runtime.rounding import rounding_down
 from dualmrf.runtime.run import check_memory
@@ -60,6 +61,10 @@ class Tile(NamedTuple):
         model = Model.from_unary(np.broadcast_to(np.int64(width), count), costs.ravel())
         model.shape, model.lattice = self.weights.shape[1:], self.lattice
         return model
+
+    def small_cost(self) -> float:
+        """The size of an ordinary cost, which a gap must be far below to count as round-off."""
+        return min(typical_size(self.unary), round_off.small_cost(self.model().sampled_costs()))
 
     def arrange(self, labels: Ints) -> Ints:
         """Flat labels in the tile's shape and the `label_type`, with -1 outside the mask."""
