@@ -146,7 +146,8 @@ class Cluster(Threads):
     ) -> list[Any]:
         limits = Limits(memory_limit=self.run.limits.memory_limit)  # no clock, so a repeat gives the same
         call = functools.partial(_call_on_row, function, _Opaque(arguments), limits)
-        futures, numbers = {}, collections.defaultdict(list)
+        futures: dict[int, Any] = {}
+        numbers = collections.defaultdict(list)
         for at in range(len(rows)):
             numbers[homes[at] if homes else None].append(at)
         for home, own in numbers.items():
