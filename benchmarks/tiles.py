@@ -60,7 +60,13 @@ def cluster(workers, memory="2GB"):
     options = {"threads_per_worker": 1, "memory_limit": memory, "silence_logs": logging.CRITICAL}
     with (
         dask.config.set({"distributed.admin.large-graph-warning-threshold": "10GB"}),
-        LocalCluster(n_workers=workers, host="127.0.0.1", dashboard_address=None, **options) as local,
+        LocalCluster(
+            n_workers=workers,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            **options,
+        ) as local,
         Client(local) as client,
     ):
         dm.minimize(dm.grid(costs_of(noisy_volume((64,) * 3, 32)), weights=WEIGHT))
