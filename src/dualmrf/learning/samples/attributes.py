@@ -1,25 +1,62 @@
-"""Tokens as CRFsuite takes them: lists of strings, or dicts."""
+"""Tokens as CRFsuite takes them: lists of strings, or dicts. Importing this does not import Numba."""
 
 import contextlib
+import functools
 import itertools
 import numbers
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Ints, join, starts_of
-from dualmrf.runtime.jit import inline, kernel
-from dualmrf.runtime.simd import prefetch
+from dualmrf.runtime.arrays import Floats, Ints, starts_of
+
+if TYPE_CHECKING:
+    from dualmrf.learning.samples.hash_table import HashTable
 
 
-def attribute_names(tokens: Sequence[Any]) -> dict[str, None]:
-    """In the order of their first use."""
-    names = dict.fromkeys(_flattened(tokens)[0])
-    if set(map(type, names)) <= {str}:
-        return names
-    return dict.fromkeys(map(_as_name, names))
+class Attributes(NamedTuple):
+    """Those of several tokens, end to end."""
+
+    names: list[str]
+    starts: Ints  # per token, and one more
+    values: Floats
+
+
+class SparseRows(NamedTuple):
+    """The arrays of a CSR matrix, without SciPy."""
+
+    data: Floats
+    indices: Ints
+    indptr: Ints
+
+
+def attribute_names(batches: Iterable[list[Any]]) -> dict[str, None]:
+    """Those in some lists of tokens, in the order of their first use."""
+    entries: dict[Any, None] = {}  # names, and the items of dicts, which are far quicker to tell apart
+    for tokens in batches:
+        entries |= _distinct_entries(tokens)
+    names: list[str] = []
+    for entry in entries:
+        if type(entry) is not tuple:
+            names.append(entry)
+        elif type(entry[0]) is str and type(entry[1]) is str:
+            names.append(":".join(entry))
+        else:
+            names += [name for name, _ in _named_values(dict([entry]), "")]
+    return dict.fromkeys(names)
+
+
+def _distinct_entries(tokens: list[Any]) -> dict[Any, None]:
+    kinds = set(map(type, tokens))
+    with contextlib.suppress(TypeError):  # values that nest have no hash
+        if kinds <= {list, tuple}:
+            names = dict.fromkeys(itertools.chain.from_iterable(tokens))
+            return names if set(map(type, names)) <= {str} else dict.fromkeys(map(_as_name, names))
+        if kinds == {dict}:
+            return dict.fromkeys(itertools.chain.from_iterable(map(dict.items, tokens)))
+    return dict.fromkeys(flattened(tokens).names)
 
 
 def attribute_checksum(tokens: Sequence[Any]) -> int:
@@ -28,18 +65,10 @@ def attribute_checksum(tokens: Sequence[Any]) -> int:
 
 
 class Vocabulary:
-    """Attributes' columns, found by Python's 64-bit hash. A dict takes three times as long, in cache misses.
-
-    The chance that an unknown attribute is taken for one of a million known ones is 5e-14.
-    """
+    """Attributes' names, and two ways from those to their columns. Each is built when it is first used."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        # Bytes find their column too: those in ASCII hash as their string does, and others get an entry.
-        encoded = _encoded_beyond_ascii(names)
-        codes = np.fromiter(map(hash, itertools.chain(encoded, names)), np.int64)
-        self._table = np.full((2 << len(codes).bit_length(), 2), -1)  # hash and column; no hash is -1
-        _insert(self._table, codes, join([np.array(list(encoded.values())), np.arange(len(names))]))
 
     def __reduce__(self) -> tuple[type, tuple[list[str]]]:
         return Vocabulary, (self.names,)  # hashes differ between processes
@@ -47,69 +76,41 @@ class Vocabulary:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and self.names == other.names
 
-    def columns(self, names: Iterable[str], count: int) -> Ints:
-        """-1 for an unknown name."""
-        found = np.empty(count, np.int32)
-        _look_up(self._table, np.fromiter(map(hash, names), np.int64, count), found)
-        return found
+    def rows(self, tokens: list[Any], keeps_zeros: bool = False) -> SparseRows:
+        """A row for each token, without the attributes that have no column."""
+        return self._table.rows(tokens, keeps_zeros)
+
+    def plain_columns(self, names: list[str]) -> Ints:
+        """Each name's column, or -1, with no kernel."""
+        return np.fromiter(map(self._columns.get, names, itertools.repeat(-1)), np.int64, len(names))
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, int]:
+        return dict(zip(self.names, itertools.count()))
+
+    @functools.cached_property
+    def _table(self) -> "HashTable":
+        from dualmrf.learning.samples.hash_table import HashTable
+
+        self.__dict__.pop("_columns", None)  # to free its memory
+        return HashTable(self.names)
 
 
-def _encoded_beyond_ascii(names: list[str]) -> dict[bytes, int]:
-    columns = {}
-    for column, name in enumerate(names):
-        if not name.isascii():
-            with contextlib.suppress(UnicodeEncodeError):  # a lone surrogate, which no bytes decode to
-                columns[name.encode(errors="surrogateescape")] = column
-    return columns
-
-
-@inline
-def _slot(table: Ints, code: int) -> int:
-    slot = code & (len(table) - 1)
-    while table[slot, 0] != code and table[slot, 0] != -1:
-        slot = (slot + 1) & (len(table) - 1)
-    return slot
-
-
-@kernel
-def _insert(table: Ints, codes: Ints, columns: Ints) -> None:
-    for at in range(len(codes)):
-        slot = _slot(table, codes[at])
-        table[slot, 0], table[slot, 1] = codes[at], columns[at]
-
-
-@kernel
-def _look_up(table: Ints, codes: Ints, found: Ints) -> None:
-    for at in range(len(codes)):
-        prefetch(table, 2 * (codes[min(at + 16, len(codes) - 1)] & (len(table) - 1)))
-        found[at] = table[_slot(table, codes[at]), 1]
-
-
-def attribute_matrix(tokens: Sequence[Any], vocabulary: Vocabulary) -> Any:
-    """A CSR matrix, without the attributes that have no column."""
+def attribute_matrix(tokens: list[Any], vocabulary: Vocabulary) -> Any:
+    """A CSR matrix, without the attributes that have no column. Values of zero are stored."""
     from scipy.sparse import csr_array
 
-    names, counts, values = _flattened(tokens)
-    starts = starts_of(np.array(counts, np.int64))
-    found = vocabulary.columns(names, starts[-1])
-    data = np.ones(len(found)) if values is None else np.array(values, float)
-    is_known = found >= 0
-    if not np.isfinite(data).all():
-        raise ValueError("an attribute's value is NaN or inf")
-    firsts = np.append(0, np.cumsum(is_known))[starts].astype(np.int32)
-    return csr_array((data[is_known], found[is_known], firsts), shape=(len(tokens), len(vocabulary.names)))
+    return csr_array(vocabulary.rows(tokens, keeps_zeros=True), shape=(len(tokens), len(vocabulary.names)))
 
 
-def _flattened(tokens: Sequence[Any]) -> tuple[Iterable[str], list[int], list[float] | None]:
-    """All names, each token's count of them, and their values unless those are all 1."""
-    if set(map(type, tokens)) <= {list, tuple}:
-        return itertools.chain.from_iterable(tokens), list(map(len, tokens)), None
+def flattened(tokens: Sequence[Any]) -> Attributes:
+    """The attributes of any tokens. Raises ValueError for what is none."""
     named = [list(_named_values(token, "")) for token in tokens]
-    return (
-        [name for token in named for name, _ in token],
-        list(map(len, named)),
-        [value for token in named for _, value in token],
-    )
+    values = np.array([value for token in named for _, value in token])
+    if not np.isfinite(values).all():
+        raise ValueError("an attribute's value is NaN or inf")
+    starts = starts_of(list(map(len, named))).astype(np.int32)
+    return Attributes([name for token in named for name, _ in token], starts, values)
 
 
 def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.certificate.round_off import log_z_error
 from dualmrf.learning.losses.loss import Loss
 from dualmrf.learning.objective import DualPoint, Objective
-from dualmrf.learning.oracles.max_product import linear_oracle
-from dualmrf.learning.oracles.sum_product import quick_engine
+from dualmrf.learning.oracles.linear import linear_oracle
+from dualmrf.learning.oracles.sum_product import converged_marginals, quick_engine
 from dualmrf.learning.penalties import Penalty
 from dualmrf.learning.samples.batch import SampleBatch
 from dualmrf.learning.samples.graph import forbid
@@ -29,11 +28,10 @@ from dualmrf.runtime.workers import Threads
 
 _USUAL_PASSES = 2000
 _LONGEST_SILENCE = 50  # passes between reports
-_SWEEPS = 30
+_SWEEPS, _FEWEST_SWEEPS, _ORACLE_SWEEPS = 30, 3, 10
 _PASSES_PER_EXPECTATION = 10
 _THREADED_ENTRIES = 20_000
 _MOST_AT_ONCE = 8  # large samples whose linear steps start from the same weights, and so can share the cores
-_DRIFT = 100  # times the usual round-off, since marginals and residual are updated step by step
 
 
 def _maximize(objective: Objective, training: Training, options: SolverOptions) -> None:
@@ -77,13 +75,16 @@ class _SampleMarginals:
         assert loss.dual_term is not None
         self.batch = batch = SampleBatch([example.sample], loss.schema, np.ones(1), is_listed=True)
         self.weight, self._allowed, cliques = example.weight, batch.allowed(), batch.cliques()
-        self._term, self._oracle = loss.dual_term(example, cliques), linear_oracle(batch)
+        self._term, self._oracle = loss.dual_term(example, cliques), linear_oracle(batch, self._allowed)
         self.point = np.zeros_like(batch.new_values())
         nodes = batch.views(self.point)[0]
         nodes[:] = 1 if self._allowed is None else self._allowed
         nodes /= nodes.sum(axis=1, keepdims=True)
         # Repairing an empty table gives the product of its nodes' marginals.
         repair_tables(self.point, starts_of(cliques.table_sizes()), cliques.graph())
+        if batch.forbids_pairs:  # a product gives those weight, and the dual would then be no bound
+            scores = self._scores(np.zeros(loss.schema.size))
+            self.point = converged_marginals(batch, scores, tolerance=1e-12)[1]
 
     def start_from(self, weights: Floats) -> None:
         """Move to the marginals of these weights, to go on from an earlier fit."""
@@ -105,7 +106,8 @@ class _SampleMarginals:
         check_time()
         costs = self._scores(weights)
         self._term.to_costs(costs, self.point)
-        direction = self._oracle(costs)
+        vertex = self._oracle(costs, _ORACLE_SWEEPS).point
+        direction = self.point.copy() if vertex is None else vertex
         direction -= self.point
         return _Move(
             self, direction, self.features_of(direction), self._term.slope_along(self.point, direction)
@@ -129,7 +131,7 @@ class _DualSegment:
         self._moves, self._residual = moves, residual
         self._features = sum((move.features for move in moves[1:]), moves[0].features)
         self._score = dot(weights, self._features)
-        self._curvature = dot(self._features, self._features) / penalty.convexity
+        self._curvature = dot(self._features, self._features) / penalty.l2
 
     @property
     def first_slope(self) -> float:
@@ -157,6 +159,7 @@ class _FrankWolfe:
         self.stepper = Stepper(steps_per_pass, options.step, precision=0.2)
         self.stepper.count = training.run.iteration * steps_per_pass
         self.stepper.average = start
+        self._sweeps = _FEWEST_SWEEPS  # for the primal value, which need not be much finer than the gap
         self._is_large = np.mean([block.batch.entries for block in self._blocks]) > _THREADED_ENTRIES
         self._labelled = loss.labelled(start, _SWEEPS).features
         self._residual = self._labelled - sum(block.features_of(block.point) for block in self._blocks)
@@ -188,12 +191,13 @@ class _FrankWolfe:
     def update_certificate(self) -> None:
         """Offer the averaged weights, and raise the bound to the dual's value."""
         objective, loss = self._objective, self._objective.loss
-        now = objective.evaluate(self.stepper.average, _SWEEPS)
+        now = objective.evaluate(self.stepper.average, self._sweeps)
         self._training.offer(now)
         if objective.has_dual(now):
             entropy = sum(loss.workers.fetch(_SampleMarginals.entropy, self._blocks))
-            entropy -= _DRIFT * log_z_error(0, loss.nodes)
-            self._training.best.raise_bound(objective.dual(DualPoint(entropy, self._residual)))
+            self._training.best.raise_bound(objective.stepwise_dual(DualPoint(entropy, self._residual)))
+        is_precise = now.inference_gap < 0.1 * self._training.best.gap < math.inf
+        self._sweeps = self._sweeps if is_precise else min(2 * self._sweeps, _SWEEPS)
 
     def update_expectations(self) -> None:
         """The concave-convex procedure: hidden variables take their expected values at the best weights."""
