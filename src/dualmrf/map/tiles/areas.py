@@ -129,7 +129,7 @@ def _repair(search: TiledSearch, trial: _Trial, trials: list[_Trial], lows: Floa
 def _apportion(amounts: Floats, parts: Ints) -> Floats:
     """(tiles, L): whole numbers in proportion to the parts, which add up to the amounts, (L,)."""
     ends = np.round(np.cumsum(parts)[:, None] / parts.sum() * amounts.clip(-(2.0**52), 2.0**52))
-    return np.diff(ends, axis=0, prepend=0)
+    return np.asarray(np.diff(ends, axis=0, prepend=0))
 
 
 def _count(labels: Packed, num_labels: int) -> Ints:

@@ -121,7 +121,7 @@ def _handshake(tails: Floats, heads: Floats, weights: Floats, table: Floats) -> 
 def _least_over(costs: Floats, weights: Floats, table: Floats) -> Floats:
     """[edge, b]: the least of costs[edge, a] + weights[edge] × table[a, b]."""
     if is_potts_table(table) and weights.min(initial=0) >= 0:
-        return np.minimum(costs, (costs.min(axis=1) + weights * table[0, 1])[:, None])
+        return np.asarray(np.minimum(costs, (costs.min(axis=1) + weights * table[0, 1])[:, None]))
     least, terms = np.full((2, *costs.shape[::-1]), np.inf)
     for column, row in zip(costs.T.copy(), table, strict=True):
         np.multiply(row[:, None], weights, out=terms)

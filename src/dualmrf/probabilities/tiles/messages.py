@@ -59,7 +59,9 @@ def pass_messages(
     if state is None:
         _check_range(tile, rho)
         if not (tile.unary < np.inf).any(axis=1).all():
-            offer = Offer(faces.send(received), faces.send(received), Report(*[-math.inf] * 3, False))
+            offer = Offer(
+                faces.send(received), faces.send(received), Report(-math.inf, -math.inf, -math.inf, False)
+            )
             return State(offer, np.zeros((*tile.weights.shape[1:], width)), None)
     model = tile.model(faces.add_to(tile.unary, received))
     engine = GridSumProduct(model, rho, limits)
@@ -111,7 +113,7 @@ def send_across(
 
 def _check_range(tile: Tile, rho: float) -> None:
     table = tile.lattice.table()
-    widest = max(largest_size(table), np.ptp(table)) * max(
+    widest = max(largest_size(table), float(np.ptp(table))) * max(
         map(largest_size, (tile.weights, tile.faces.weights))
     )
     if widest >= WIDEST_RANGE * rho:
