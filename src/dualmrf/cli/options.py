@@ -1,6 +1,6 @@
 """The options that several commands share, and the reading and checking of the files that they name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -52,11 +52,15 @@ def _evidence_beside(path: Path) -> Path | None:
     return next(filter(Path.is_file, (path.with_name(f"{stem}.evid") for stem in stems)), None)
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+def check_outputs(
+    outputs: Iterable[Path | None],
+    inputs: Iterable[Path | None],
+    check: Callable[[Path], None] = check_destination,
+) -> None:
     """Refuse, before any work is done, to write where it would fail or would destroy another file."""
     taken = {real_path(path) for path in inputs if path}
     for path in filter(None, outputs):
-        check_destination(path)
         if real_path(path) in taken:
             raise ValueError(f"cannot write {path}: the command already uses that file")
+        check(path)
         taken.add(real_path(path))

@@ -22,12 +22,22 @@ def _extra(text: str) -> Any:
     return Option(help=text, rich_help_panel="Further outputs")
 
 
+def _large(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Large images", **more)
+
+
 def segment_command(
     image: Annotated[
-        Path, Argument(metavar="IMAGE", help="A picture, a NIfTI, NRRD, TIFF or .npy volume, or a folder.")
+        Path,
+        Argument(metavar="IMAGE", help="A picture, a NIfTI, NRRD, TIFF, Zarr or .npy volume, or a folder."),
     ],
     output: Annotated[
-        Path, Option("--output", "-o", help="The mask: .png, .tif, .nii.gz, .nrrd or .npy, or a folder.")
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help="The mask: .png, .tif, .nii.gz, .nrrd, .zarr, .ome.zarr or .npy, or a folder.",
+        ),
     ],
     scribbles: Annotated[
         Path | None, _hint("Strokes: the darker paint is background, the brighter the object.")
@@ -66,6 +76,14 @@ def segment_command(
     overlay: Annotated[Path | None, _extra("The mask drawn over the image.")] = None,
     write_probabilities: Annotated[Path | None, _extra("Each class's refined probability.")] = None,
     write_uncertainty: Annotated[Path | None, _extra("The probability that a cell's label is wrong.")] = None,
+    scheduler: Annotated[
+        str | None,
+        _large("Go by tiles on this Dask cluster: an address, its file, or local.", metavar="ADDRESS"),
+    ] = None,
+    tile: Annotated[
+        int | None, _large("Go by tiles of this many cells a side.", metavar="SIDE", min=2)
+    ] = None,
+    in_memory: Annotated[bool, _large("Load even a large Zarr store whole.", "--in-memory")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="In a folder, replace earlier results.")] = False,
     time_limit: options.TimeLimit = None,
     threads: options.Threads = None,
@@ -73,9 +91,14 @@ def segment_command(
 ) -> None:
     """Segment images or volumes from a network's output, a rough mask, scribbles, a box, or unaided."""
     # The image libraries are slow to import.
-    from dualmrf.cli.segment_case import Case, Settings, print_outcome, segment_case
+    from dualmrf.cli.segment_case import Case, Settings, print_outcome
     from dualmrf.cli.segment_folder import segment_folder
+    from dualmrf.cli.segment_inputs import check_outputs
+    from dualmrf.cli.segment_parts import segment_any_case
+    from dualmrf.formats.stores import is_store
 
+    if in_memory and (tile is not None or scheduler is not None):
+        raise ValueError("--in-memory cannot be used with --tile or --scheduler")
     first = int(classes is not None and mask is not None)  # 0 is then what lies outside the mask
     written = range(first, first + (classes or _MOST_CLASSES))
     settings = Settings(
@@ -91,6 +114,9 @@ def segment_command(
         neighbours=neighbours,
         time_limit=time_limit,
         threads=threads,
+        tile=tile,
+        scheduler=scheduler,
+        in_memory=in_memory,
     )
     hints = _given(
         scribbles=scribbles,
@@ -103,11 +129,11 @@ def segment_command(
     outputs = _given(
         mask=output, overlay=overlay, probabilities=write_probabilities, uncertainty=write_uncertainty
     )
-    if image.is_dir():
+    if image.is_dir() and not is_store(image):
         segment_folder(image, hints, outputs, settings, overwrite, as_json)
     else:
-        options.check_outputs(outputs.values(), [image, *hints.values()])
-        print_outcome(segment_case(Case([image], hints, outputs), settings), as_json)
+        check_outputs(outputs.values(), [image, *hints.values()])
+        print_outcome(segment_any_case(Case([image], hints, outputs), settings), as_json)
 
 
 def _given(**paths: Path | None) -> dict[str, Path]:

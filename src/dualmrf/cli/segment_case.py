@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.certificate.results import Result
+from dualmrf.certificate.results import Progress, Result
 from dualmrf.cli import segment_words
 from dualmrf.cli.results import print_result
 from dualmrf.cli.segment_inputs import read_inputs
-from dualmrf.formats import images
+from dualmrf.formats import images, stores
 from dualmrf.formats.picture import Picture, Voxel
 from dualmrf.imaging.appearance import with_channels
 from dualmrf.imaging.areas import Area
@@ -21,6 +22,7 @@ from dualmrf.runtime.arrays import Array, Ints
 from dualmrf.runtime.clock import clock
 from dualmrf.runtime.display import live_progress, say
 from dualmrf.runtime.files import has_suffix
+from dualmrf.runtime.run import Status
 
 
 class Case(NamedTuple):
@@ -46,6 +48,9 @@ class Settings(NamedTuple):
     neighbours: int | None
     time_limit: float | None
     threads: int | None
+    tile: int | None
+    scheduler: str | None
+    in_memory: bool
 
 
 class Outcome(NamedTuple):
@@ -78,20 +83,16 @@ def segment_case(case: Case, settings: Settings) -> Outcome:
     """Read, segment and write. The names of the outputs are checked before the work."""
     image, hints = read_inputs(case.channels, case.hints, settings.box)
     _check_suffixes(case.outputs, image.num_axes)
-    voxel = Voxel(tuple(settings.spacing), "mm") if settings.spacing else image.voxel
+    voxel, keywords = voxel_for(image, settings), hints | keywords_for(image, settings)
     with live_progress("segmenting", "iteration", "energy", "lower_bound", "gap") as show:
-        began = clock()
-        segmenter = _segmenter(image, hints, voxel, settings)
-        left = None if settings.time_limit is None else max(settings.time_limit - (clock() - began), 0)
-        result = segmenter.solve(time_limit=left, threads=settings.threads, callback=show)
-        result = dataclasses.replace(result, seconds=clock() - began)
-    if result.energy == math.inf:
-        raise ValueError(
-            f"no mask was written: the solver stopped ({result.status}) before one obeyed the hints"
-        )
+        segmenter, result = solve_in_memory(image, keywords, settings.time_limit, settings.threads, show)
+    if result.status == Status.INTERRUPTED and has_suffix(case.outputs["mask"], stores.SUFFIXES):
+        say(f"interrupted: {case.outputs['mask']} was not written")
+        raise KeyboardInterrupt
+    check_labelled(result)
 
     like = image if image.voxel else image._replace(voxel=voxel)
-    labels = _as_written(result.labels, settings.first_class)
+    labels = as_written(result.labels, settings.first_class)
     count = segmenter.num_classes + settings.first_class
     images.write_mask(labels, case.outputs["mask"], count == 2, like)
     if "overlay" in case.outputs:
@@ -101,11 +102,37 @@ def segment_case(case: Case, settings: Settings) -> Outcome:
             _write_marginals(
                 segmenter.probabilities(), result.labels, case.outputs, settings.first_class, like
             )
-    if not labels.any():
+    cells = sizes_by_number(_counts(result.labels, segmenter.num_classes), settings.first_class)
+    outcome = Outcome(result, cells, voxel.millimetres if voxel else None)
+    warn_if_empty(outcome, settings)
+    return outcome
+
+
+def solve_in_memory(
+    image: Picture, keywords: dict[str, Any], seconds: float | None, threads: int | None,
+    show: Callable[[Progress], object],
+) -> tuple[Segmenter, Result]:  # fmt: skip
+    """The time limit and the result's seconds count the set-up."""
+    began = clock()
+    segmenter = Segmenter(image.values, keeps_flows=False, **keywords)
+    left = None if seconds is None else max(seconds - (clock() - began), 0)
+    result = segmenter.solve(time_limit=left, threads=threads, callback=show)
+    return segmenter, dataclasses.replace(result, seconds=clock() - began)
+
+
+def check_labelled(result: Result, goal: str | None = None) -> None:
+    """Refuse to write labels whose energy is inf."""
+    if result.energy == math.inf:
+        raise ValueError(
+            f"no mask was written: the solver stopped ({result.status}) before {goal or 'one obeyed the hints'}"
+        )
+
+
+def warn_if_empty(outcome: Outcome, settings: Settings) -> None:
+    """If the mask that was written is 0 everywhere."""
+    if not any(count for number, count in outcome.cells.items() if number):
         remedy = "a least" if settings.area else "an"
         say(f"warning: the mask is empty; try less --smoothing, or {remedy} --area")
-    cells = _class_sizes(result.labels, segmenter.num_classes, settings.first_class)
-    return Outcome(result, cells, voxel.millimetres if voxel else None)
 
 
 def print_outcome(outcome: Outcome, as_json: bool) -> None:
@@ -124,36 +151,44 @@ def _check_suffixes(outputs: dict[str, Path], num_axes: int) -> None:
             images.check_mask_path(path, num_axes)
 
 
-def _segmenter(image: Picture, hints: dict[str, Any], voxel: Voxel | None, settings: Settings) -> Segmenter:
+def voxel_for(image: Picture, settings: Settings) -> Voxel | None:
+    """That of --spacing, or else the file's."""
+    return Voxel(tuple(settings.spacing), "mm") if settings.spacing else image.voxel
+
+
+def keywords_for(image: Picture, settings: Settings) -> dict[str, Any]:
+    """Those of `segment` that do not come from files."""
+    voxel = voxel_for(image, settings)
     if segment_words.needs_spacing(settings.area) and not (voxel and voxel.millimetres):
         raise ValueError("an --area in physical units needs the size of a cell in mm; give it with --spacing")
-    return Segmenter(
-        image.values,
-        **hints,
-        box=settings.box,  # type: ignore[arg-type]
-        classes=settings.classes,
-        area=settings.area or None,
-        inside=settings.inside or None,
-        smoothing=settings.smoothing,
-        long_range=settings.long_range,
-        colours=settings.colours,
-        spacing=(voxel.millimetres or voxel.spacing) if voxel else None,
-        neighbours=settings.neighbours,
-        has_channels=True,
-        keeps_flows=False,
-    )
+    return {
+        "box": settings.box,
+        "classes": settings.classes,
+        "area": settings.area or None,
+        "inside": settings.inside or None,
+        "smoothing": settings.smoothing,
+        "long_range": settings.long_range,
+        "colours": settings.colours,
+        "spacing": (voxel.millimetres or voxel.spacing) if voxel else None,
+        "neighbours": settings.neighbours,
+        "has_channels": True,
+    }
 
 
-def _as_written(labels: Ints, first_class: int) -> Ints:
+def as_written(labels: Ints, first_class: int) -> Ints:
     """Classes count from `first_class`, and the -1 outside the mask becomes 0."""
     return labels.astype(np.int16) + 1 if first_class else np.maximum(labels, 0)
 
 
-def _class_sizes(labels: Ints, num_classes: int, first_class: int) -> dict[int, int]:
-    """The cells of the first two classes and of any other that occurs, by their written numbers."""
+def _counts(labels: Ints, num_classes: int) -> Ints:
     counts = np.zeros(num_classes, int)
     for row in labels:  # bincount widens what it is given
         counts += np.bincount(row[row >= 0], minlength=num_classes)
+    return counts
+
+
+def sizes_by_number(counts: Ints, first_class: int) -> dict[int, int]:
+    """The cells of the first two classes and of any other that occurs, by their written numbers."""
     return {label + first_class: int(count) for label, count in enumerate(counts) if count or label < 2}
 
 
@@ -176,7 +211,7 @@ def _write_marginals(
     if "probabilities" in outputs:
         images.write_scores(chances, outputs["probabilities"], like)
     if path := outputs.get("uncertainty"):
-        chosen = np.take_along_axis(chances, _as_written(labels, first_class)[..., None], axis=-1)
+        chosen = np.take_along_axis(chances, as_written(labels, first_class)[..., None], axis=-1)
         doubt = (1 - chosen[..., 0]).clip(0, 1)
         holds_floats = has_suffix(path, images.STACK_SUFFIXES)
         images.write_picture(

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from typer import Exit
 
-from dualmrf.cli import options
 from dualmrf.cli.results import cause_of, certificate_of
-from dualmrf.cli.segment_case import Case, Outcome, Settings, segment_case
-from dualmrf.cli.segment_inputs import SCORES
+from dualmrf.cli.segment_case import Case, Outcome, Settings
+from dualmrf.cli.segment_inputs import SCORES, check_outputs
+from dualmrf.cli.segment_parts import segment_any_case
 from dualmrf.formats.cases import Folder, cases_in, check_distinct
 from dualmrf.formats.folders import stem_of
 from dualmrf.formats.images import STACK_SUFFIXES
+from dualmrf.formats.stores import is_store
 from dualmrf.runtime.display import print_json, print_named, say
 from dualmrf.runtime.files import has_suffix, real_path
 from dualmrf.runtime.run import Status
@@ -27,7 +28,11 @@ def segment_folder(
     as_json: bool,
 ) -> None:
     """Each hint is a folder, or one file for all cases. Each output is a folder."""
-    folders = {role: Folder(path, role, role in SCORES) for role, path in hints.items() if not path.is_file()}
+    folders = {
+        role: Folder(path, role, role in SCORES)
+        for role, path in hints.items()
+        if not (path.is_file() or is_store(path))
+    }
     image_folder = Folder(images)
     cases = cases_in(image_folder, list(folders.values()))
     targets = {name: _targets(name, files[0], outputs) for name, files in cases.items()}
@@ -42,7 +47,7 @@ def segment_folder(
             check_distinct(channels)
             own = {role: folder.file_for(name, channels) for role, folder in folders.items()}
             done[name] = _summary(
-                name, segment_case(Case(channels, hints | own, targets[name]), settings), as_json
+                name, segment_any_case(Case(channels, hints | own, targets[name]), settings), as_json
             )
             is_interrupted = done[name]["status"] == Status.INTERRUPTED
         except KeyboardInterrupt:
@@ -62,6 +67,7 @@ def segment_folder(
 def _targets(name: str, image: Path, outputs: dict[str, Path]) -> dict[str, Path]:
     """A case's outputs, in its image's format if that can hold them."""
     own = image.name.removeprefix(stem_of(image)) if has_suffix(image, STACK_SUFFIXES) else None
+    own = own or ".zarr" * is_store(image)
     fallback = ".npy" if has_suffix(image, (".npz",)) else ".png"
     suffixes = {"overlay": ".png", "probabilities": own or ".npy"}
     return {role: folder / (name + suffixes.get(role, own or fallback)) for role, folder in outputs.items()}
@@ -79,6 +85,10 @@ def _prepare(
     for folder in outputs.values():
         if real_path(folder) in used:
             raise ValueError(f"cannot write to {folder}: the command already uses that folder")
+        if store := next(filter(is_store, (folder, *real_path(folder).parents)), None):
+            raise ValueError(
+                f"cannot write to {folder}: {store} is a Zarr store, and results need a plain folder"
+            )
         if has_suffix(folder, (".png", *STACK_SUFFIXES)) or folder.is_file():
             raise ValueError(f"cannot write to {folder}: a folder of images needs a folder for its results")
         used.add(real_path(folder))
@@ -86,7 +96,7 @@ def _prepare(
         folder.mkdir(parents=True, exist_ok=True)
     paths = [path for each in targets.values() for path in each.values()]
     inputs = [file for folder in sources for files in folder.files.values() for file in files]
-    options.check_outputs(paths, inputs + hints)
+    check_outputs(paths, inputs + hints)
     if not overwrite and (taken := next(filter(Path.exists, paths), None)):
         raise ValueError(f"{taken} exists; choose another folder, or say --overwrite")
 

@@ -1,19 +1,23 @@
 """Reading an image and the files of its hints, and bringing them to one grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from dualmrf.cli import options
 from dualmrf.formats import images
 from dualmrf.formats.alignment import aligned
 from dualmrf.formats.label_maps import read_labels, read_region
 from dualmrf.formats.picture import Picture
 from dualmrf.formats.scribbles import read_scribbles
+from dualmrf.formats.stores import SUFFIXES, enclosing_groups, is_store
 from dualmrf.imaging.appearance import channels_last
 from dualmrf.imaging.scene import bytes_per_cell
+from dualmrf.imaging.tiled_scene import lazy_channels_last
 from dualmrf.runtime.arrays import Array
-from dualmrf.runtime.files import FormatError
+from dualmrf.runtime.chunked import is_lazy
+from dualmrf.runtime.files import FormatError, has_suffix, real_path
 
 SCORES = "probabilities", "logits"
 
@@ -28,17 +32,21 @@ READERS: dict[str, Callable[[Path], Picture]] = {
 
 
 def read_inputs(
-    channels: list[Path], files: dict[str, Path], box: list[float] | None
+    channels: list[Path], files: dict[str, Path], box: list[float] | None, unread: Mapping[Path, Picture] = {}
 ) -> tuple[Picture, dict[str, Array]]:
-    """The image, with values (*shape, channels), and its hints by the keywords of `segment`."""
-    image = images.read_picture(channels[0], bytes_per_cell())
-    hints = {role: READERS[role](path) for role, path in files.items()}
+    """The image, with values (*shape, channels), and its hints by the keywords of `segment`.
+
+    The `unread` pictures, whose values are Dask arrays, stand for their files.
+    """
+    image = unread.get(channels[0]) or images.read_picture(channels[0], bytes_per_cell())
+    hints = {role: unread.get(path) or READERS[role](path) for role, path in files.items()}
     if image.may_be_slices and _are_for_a_volume(hints, box, image):
         image = image.as_slices()
     image = _with_channels(image)
     if len(channels) > 1:
         others = [
-            further_channels(_with_channels(images.read_picture(path)), image, path) for path in channels[1:]
+            further_channels(_with_channels(unread.get(path) or images.read_picture(path)), image, path)
+            for path in channels[1:]
         ]
         image = image._replace(values=np.concatenate([image.values, *others], axis=-1))
     return image, {
@@ -50,7 +58,8 @@ def read_inputs(
 
 
 def _with_channels(image: Picture) -> Picture:
-    return image._replace(values=channels_last(image.values, image.has_channels), has_channels=True)
+    arrange = lazy_channels_last if is_lazy(image.values) else channels_last
+    return image._replace(values=arrange(image.values, image.has_channels), has_channels=True)
 
 
 def further_channels(other: Picture, image: Picture, path: Path) -> Array:
@@ -71,3 +80,20 @@ def _are_for_a_volume(hints: dict[str, Picture], box: list[float] | None, image:
     if scores is not None and scores.shape == image.as_slices().values.shape:
         return not images.is_distribution(scores, 0)
     return scores is not None and np.squeeze(scores).ndim == 4
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """As `options.check_outputs`, where any may be a Zarr store. Nothing is written into a store that is used."""
+    outputs, inputs = list(outputs), list(inputs)
+    read = [real_path(path) for path in inputs]
+    folders = {
+        group for path in inputs if is_store(path) for group in (real_path(path), *enclosing_groups(path))
+    }
+    stores = {real_path(path): path for path in outputs if has_suffix(path, SUFFIXES)}
+    for path in outputs:
+        if around := (folders | stores.keys()).intersection(real_path(path).parents):
+            raise ValueError(f"cannot write {path}: it lies in {min(around)}, which the command uses")
+    for place in read:
+        for holder in stores.keys() & place.parents:
+            raise ValueError(f"cannot write {stores[holder]}: it holds {place}, which the command reads")
+    options.check_outputs(outputs, inputs, images.check_output)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.runtime.arrays import Array, Floats, Ints, first_index
+from dualmrf.runtime.blocks import check_loadable
 
 LARGEST_COST = 1e300  # leaves room for sums, which must never overflow
 
@@ -12,6 +13,7 @@ def as_numbers(values: ArrayLike, name: str) -> Array:
     """An array of real numbers, which may share memory with the input."""
     if isinstance(values, type):
         raise TypeError(f"{name} is the class {values.__name__}; did you mean {values.__name__}()?")
+    check_loadable(values, name)
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dualmrf.formats.frames import Frame
 from dualmrf.formats.picture import Picture, Placement
 from dualmrf.runtime.arrays import Array, Bools, Floats
 from dualmrf.runtime.display import say
@@ -33,7 +34,9 @@ def aligned(hint: Picture, image: Picture, path: PathLike, *, is_scores: bool, m
         return _cell_by_cell(hint, image, path)
     if hint.placement or image.placement:
         return _in_the_order_that_fits(hint, image, path)
-    if may_be_coarse:
+    if hint.frame and image.frame and _are_comparable(hint.frame, image.frame):
+        _check_field(hint.frame, image.frame, path)
+    elif may_be_coarse:
         _check_stretch(hint, image, path)
     return hint.values
 
@@ -218,3 +221,40 @@ def _check_stretch(hint: Picture, image: Picture, path: PathLike) -> None:
             path, f"has shape {hint.values.shape}, with the axes of the image's {shape} reversed"
         )
     say(f"note: {path} has shape {hint.values.shape}, and is stretched over the whole image, {shape}")
+
+
+def _are_comparable(hint: Frame, image: Frame) -> bool:
+    has_same_unit = hint.is_in_millimetres == image.is_in_millimetres
+    return hint.is_placed and image.is_placed and has_same_unit and len(hint.space) == len(image.space)
+
+
+def _check_field(hint: Frame, image: Frame, path: PathLike) -> None:
+    """Two stores must cover the same field. Pyramids round their shapes, and differ on where cells begin."""
+    own, wanted = _field(hint), _field(image)
+    (own_cell, own_origin), (cell, origin) = (
+        map(each.along_space, each.levels[0][1:]) for each in (hint, image)
+    )
+    slack = np.abs(np.abs(own_cell) - np.abs(cell)) * ~_has_same_lengths(hint, image) + np.abs(cell) / 2
+    if (np.abs(own - wanted) <= slack).all():
+        return
+    if not own_origin.any() and (np.abs(own + origin - wanted) <= slack).all():
+        say(f"note: {path} has no translation, so it was given the image's")
+        return
+    unit = " mm" * image.is_in_millimetres
+    fields = (
+        " × ".join(f"{begin:.9g} to {end:.9g}" for begin, end in each.T) + unit for each in (own, wanted)
+    )
+    raise FormatError(
+        path, "covers {}, but the image covers {}; cut or resample one to match".format(*fields)
+    )
+
+
+def _has_same_lengths(hint: Frame, image: Frame) -> Bools:
+    return np.equal(*(np.take(each.levels[0].shape, each.space) for each in (hint, image)))
+
+
+def _field(frame: Frame) -> Floats:
+    """(2, axes): the outer edges of the first cell and of the last."""
+    shape, scale, translation = frame.levels[0]
+    edges = np.array([np.zeros(len(frame.space)), np.take(shape, frame.space)]) - 0.5
+    return np.asarray(edges * frame.along_space(scale) + frame.along_space(translation))

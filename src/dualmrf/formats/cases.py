@@ -5,13 +5,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from dualmrf.formats.folders import MASK_ENDINGS, is_picture, stem_of
+from dualmrf.formats.stores import is_store
 from dualmrf.runtime.files import has_suffix
 
 _CHANNEL = re.compile(r"(.+)_\d{4}")  # nnU-Net's name for one channel of a case
 
 
 class Folder:
-    """The pictures, scans and arrays in a folder, by their names without suffixes."""
+    """The pictures, scans, arrays and Zarr stores in a folder, by their names without suffixes."""
 
     def __init__(self, path: Path, role: str = "", prefers_archives: bool = False) -> None:
         """A name may end in `_role`. nnU-Net saves scores as a .npz archive beside its label map."""
@@ -20,7 +21,7 @@ class Folder:
         self.files: dict[str, list[Path]] = defaultdict(list)
         self._by_any_case: dict[str, list[Path]] = defaultdict(list)
         for file in sorted(path.iterdir()):
-            if is_picture(file, also=(".npz",)):
+            if is_picture(file, also=(".npz",)) or (is_store(file) and not file.name.startswith(".")):
                 self.files[stem_of(file)].append(file)
                 self._by_any_case[stem_of(file).casefold()].append(file)
         if not self.files:

@@ -10,8 +10,8 @@ MASK_ENDINGS = "", "_mask", "-mask", ".mask", "_gt", "_label", "_seg"
 
 
 def stem_of(path: Path) -> str:
-    """The name without its suffix, which may be .nii.gz."""
-    return Path(path.stem).stem if has_suffix(path, (".nii.gz",)) else path.stem
+    """The name without its suffix, which may be .nii.gz or .ome.zarr."""
+    return Path(path.stem).stem if has_suffix(path, (".nii.gz", ".ome.zarr")) else path.stem
 
 
 def pictures_in(path: Path) -> dict[str, Path]:

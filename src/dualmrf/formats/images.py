@@ -1,19 +1,19 @@
 """Reading and writing pictures, volumes and masks, whatever their format."""
 
-import contextlib
 import math
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from dualmrf.formats import nifti, nrrd, tiff
+from dualmrf.formats import nifti, nrrd, stores, tiff
 from dualmrf.formats.alignment import aligned
 from dualmrf.formats.bitmaps import read_bitmap, write_bitmap
 from dualmrf.formats.paints import as_bytes, without_jpeg_noise, without_soft_edges
-from dualmrf.formats.picture import Picture, Placement, Reserve, full_scale
+from dualmrf.formats.picture import Picture, Placement, Reserve, decoding, full_scale
+from dualmrf.formats.store_drafts import check_store_destination
+from dualmrf.formats.store_writing import write_store
 from dualmrf.runtime.arrays import Array, Ints
 from dualmrf.runtime.display import say
 from dualmrf.runtime.files import FormatError, PathLike, check_destination, has_suffix, replacing
@@ -22,13 +22,13 @@ from dualmrf.runtime.memory import require_memory
 _TIFF = ".tif", ".tiff"
 _NIFTI = ".nii", ".nii.gz"
 SCAN_SUFFIXES = *_NIFTI, ".nrrd"
-STACK_SUFFIXES = ".npy", *_TIFF, *SCAN_SUFFIXES
+STACK_SUFFIXES = ".npy", *_TIFF, *SCAN_SUFFIXES, *stores.SUFFIXES
 _MASK_BYTES_PER_CELL = 50  # to sort a mask's values into classes
 _SCAN_BYTES_PER_CELL = 12  # whose values are class numbers already
 
 
 def read_picture(path: PathLike, work_per_cell: float = 0) -> Picture:
-    """A NumPy array, a scan, a TIFF, or anything that Pillow knows, turned the way that a viewer shows it.
+    """An array, a scan, a Zarr store, a TIFF, or anything that Pillow knows, turned as a viewer shows it.
 
     A scan is a NIfTI or NRRD file. It is not turned: the axes are the file's in reverse, (z, y, x).
     Raises TooLargeError before decoding, unless it fits in memory with `work_per_cell` more bytes a cell.
@@ -37,20 +37,7 @@ def read_picture(path: PathLike, work_per_cell: float = 0) -> Picture:
     def reserve(cells: int, size: int) -> None:
         require_memory(size + max(size, cells * work_per_cell), f"{path}, with its {cells:,} cells,")
 
-    with Path(path).open("rb") as file, _decoding(path):
-        signature = file.peek(4)[:4]
-        if not signature:
-            raise FormatError(path, "is empty")
-        if Path(path).suffix.lower() in (".npy", ".npz"):
-            picture = Picture(_read_array(file, reserve), None)
-        elif has_suffix(path, _NIFTI):
-            picture = nifti.read_nifti(path, reserve)
-        elif signature == nrrd.SIGNATURE:
-            picture = nrrd.read_nrrd(path, reserve)
-        elif signature in tiff.SIGNATURES:
-            picture = tiff.read_tiff(path, reserve)
-        else:
-            picture = read_bitmap(path, reserve)
+    picture = stores.read_store(path, reserve) if stores.is_store(path) else _read_file(path, reserve)
     if picture.values.dtype.kind not in "biuf":
         raise FormatError(path, f"must hold real numbers, not {picture.values.dtype}")
     if picture.values.ndim < 2 or not picture.values.size:
@@ -58,15 +45,21 @@ def read_picture(path: PathLike, work_per_cell: float = 0) -> Picture:
     return picture
 
 
-@contextlib.contextmanager
-def _decoding(path: PathLike) -> Iterator[None]:
-    """Turn whatever a decoder raises into a FormatError that names the file."""
-    try:
-        yield
-    except (MemoryError, FormatError):
-        raise
-    except Exception as error:  # decoders raise all kinds
-        raise FormatError(path, f"cannot be read as an image or an array: {error}") from None
+def _read_file(path: PathLike, reserve: Reserve) -> Picture:
+    with Path(path).open("rb") as file:
+        signature = file.peek(4)[:4]
+        if not signature:
+            raise FormatError(path, "is empty")
+        with decoding(path):
+            if Path(path).suffix.lower() in (".npy", ".npz"):
+                return Picture(_read_array(file, reserve), None)
+            if has_suffix(path, _NIFTI):
+                return nifti.read_nifti(path, reserve)
+            if signature == nrrd.SIGNATURE:
+                return nrrd.read_nrrd(path, reserve)
+            if signature in tiff.SIGNATURES:
+                return tiff.read_tiff(path, reserve)
+            return read_bitmap(path, reserve)
 
 
 def _read_array(file: IO[bytes], reserve: Reserve) -> Array:
@@ -175,7 +168,7 @@ def read_trimap(path: PathLike) -> Picture:
 def read_probabilities(path: PathLike) -> Picture:
     """Values (*shape) for the object alone, or with an axis of classes. A one-paint mask gives (*shape)."""
     picture = read_picture(path).as_slices()
-    if picture.has_channels is None or picture.placement:
+    if picture.has_channels is None or picture.placement or picture.frame:
         return picture
     values = _shown_probabilities(picture)
     return picture._replace(values=values, has_channels=values.ndim > picture.num_axes)
@@ -222,24 +215,35 @@ def _strength_of_one_paint(colours: Array) -> Array:
     return colours
 
 
+def check_output(path: PathLike, suffixes: tuple[str, ...] = ()) -> None:
+    """`check_destination`, for a file or a Zarr store."""
+    if has_suffix(path, stores.SUFFIXES):
+        check_store_destination(path)
+    else:
+        check_destination(path, suffixes)
+
+
 def check_mask_path(path: PathLike, ndim: int) -> None:
     """Refuse a path that cannot hold a mask of this many dimensions."""
-    check_destination(path, STACK_SUFFIXES if ndim > 2 else (".png", ".bmp", *STACK_SUFFIXES))
+    check_output(path, STACK_SUFFIXES if ndim > 2 else (".png", ".bmp", *STACK_SUFFIXES))
 
 
 def check_picture_path(path: PathLike) -> None:
     """Refuse a path that `write_picture` cannot write."""
-    check_destination(path, (".png", ".jpg", ".jpeg", ".bmp", *STACK_SUFFIXES))
+    check_output(path, (".png", ".jpg", ".jpeg", ".bmp", *STACK_SUFFIXES))
 
 
 def check_scores_path(path: PathLike) -> None:
     """Refuse a path that `write_scores` cannot write."""
-    check_destination(path, STACK_SUFFIXES)
+    check_output(path, STACK_SUFFIXES)
 
 
 def write_mask(labels: Ints, path: PathLike, is_binary: bool, like: Picture | None = None) -> None:
     """Write class numbers (*shape), except that a two-class bitmap or TIFF shows the object as 255."""
     values = labels.astype(np.min_scalar_type(labels.max()))
+    if has_suffix(path, stores.SUFFIXES):
+        write_store(values, path, like, num_classes=max(int(values.max()) + 1, 2))
+        return
     if is_binary and not has_suffix(path, (".npy", *SCAN_SUFFIXES)):
         values *= 255
     write_picture(values, path, like=like)
@@ -254,7 +258,8 @@ def write_picture(
 ) -> None:
     """Write (*shape) or (*shape, 3) values in the format of the suffix.
 
-    They lie on the grid of `like`. A scan keeps its placement and header, and a TIFF its voxel size.
+    They lie on the grid of `like`. A scan keeps its placement and header, a TIFF its voxel size,
+    and a Zarr store its axes, scales and levels.
     """
     _write(values, path, "S" if is_colour else "", palette, like)
 
@@ -268,6 +273,9 @@ def _write(
     values: Array, path: PathLike, last_axis: str, palette: list[int] | None, like: Picture | None
 ) -> None:
     """`last_axis` is "S" for RGB, "C" for channels, or empty."""
+    if has_suffix(path, stores.SUFFIXES):
+        write_store(values, path, like, has_channels=bool(last_axis))
+        return
     voxel = like.voxel if like else None
     with replacing(path) as draft:
         if has_suffix(path, SCAN_SUFFIXES):

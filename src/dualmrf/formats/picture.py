@@ -1,11 +1,16 @@
 """What every decoder of pictures returns, whatever the format."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Self
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from dualmrf.runtime.arrays import Array, Floats
+from dualmrf.runtime.files import FormatError, PathLike
+
+if TYPE_CHECKING:
+    from dualmrf.formats.frames import Frame
 
 # A decoder calls it with a picture's cells and bytes before decoding. It raises if they are too many.
 Reserve = Callable[[int, int], None]
@@ -22,12 +27,14 @@ _TURNS = {
 }
 
 _MILLIMETRES = {"pm": 1e-9, "Å": 1e-7, "nm": 1e-6, "um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "inch": 25.4}
+_MILLIMETRES |= {"km": 1e6, "foot": 304.8}
 _MICRONS = "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer"  # ImageJ escapes what is not ASCII
+_PREFIXES = {"pico": "pm", "nano": "nm", "micro": "um", "milli": "mm", "centi": "cm", "": "m", "kilo": "km"}
 _IN_WORDS = {
     prefix + metre: unit
-    for prefix, unit in {"nano": "nm", "micro": "um", "milli": "mm", "centi": "cm", "": "m"}.items()
+    for prefix, unit in _PREFIXES.items()
     for metre in ("meter", "meters", "metre", "metres")
-}
+} | {"angstrom": "Å"}
 
 
 def usual_unit(unit: str) -> str:
@@ -35,9 +42,21 @@ def usual_unit(unit: str) -> str:
     return "um" if unit.lower() in _MICRONS else unit
 
 
+def short_unit(unit: str) -> str:
+    """As `usual_unit`, and with "nanometer" made "nm"."""
+    return _IN_WORDS.get(unit.lower(), usual_unit(unit))
+
+
+def long_unit(unit: str) -> str | None:
+    """A length's name in OME-Zarr, such as "micrometer". None for any other unit."""
+    short = short_unit(unit)
+    words = next((words for words, each in _IN_WORDS.items() if each == short), short)
+    return words if millimetres_in(unit) else None
+
+
 def millimetres_in(unit: str) -> float | None:
     """None for a unit that is no length, such as "pixel"."""
-    return _MILLIMETRES.get(_IN_WORDS.get(unit.lower(), usual_unit(unit)))
+    return _MILLIMETRES.get(short_unit(unit))
 
 
 class Voxel(NamedTuple):
@@ -94,6 +113,7 @@ class Picture(NamedTuple):
     may_be_slices: bool = False  # many writers call a plain stack's slices channels
     voxel_of_slices: Voxel | None = None  # the voxel, if they are
     placement: Placement | None = None  # of a scan
+    frame: "Frame | None" = None  # of a Zarr store
 
     @property
     def num_axes(self) -> int:
@@ -157,6 +177,17 @@ class Picture(NamedTuple):
         if has_channels and (values == values[..., :1]).all():
             values, has_channels = values[..., 0], False
         return picture._replace(values=values, has_channels=has_channels, alpha=alpha)
+
+
+@contextlib.contextmanager
+def decoding(path: PathLike) -> Iterator[None]:
+    """Turn whatever a decoder raises into a FormatError that names the file."""
+    try:
+        yield
+    except (MemoryError, FormatError):
+        raise
+    except Exception as error:  # decoders raise all kinds
+        raise FormatError(path, f"cannot be read as an image or an array: {error}") from None
 
 
 def full_scale(values: Array) -> int:

@@ -11,12 +11,13 @@ from dualmrf.imaging.intensities import sample_of, sampled_places
 from dualmrf.model.grid import grid_offsets
 from dualmrf.model.lattice import Offset, edge_sources
 from dualmrf.model.lazy_grid import Cells
-from dualmrf.runtime.arrays import Array, Floats
+from dualmrf.runtime.arrays import Array, Floats, Ints
 
 _WEAKEST_EDGE = 0.02  # of the smoothing, so that noise alone never makes a boundary free
 _STRONGEST_EDGE = 10  # times the ninth decile of the contrasts: no edge adds more to their mean
 _SURE_JUMPS = 0.55, 0.78  # in a class's probability, over which an edge's weight falls to the next
 _SPARED = 0.28
+LEAST_CONTRAST = 1e-20
 _CHUNK = 2**15  # cells
 _NORMALS = 2000
 
@@ -74,21 +75,40 @@ def direction_weights(offsets: list[Offset], spacing: Floats) -> Floats:
 
 def padded_weights(image: Floats, offsets: list[Offset], scales: Floats) -> Floats:
     """float32 (directions, *shape), as a Lattice holds them, for an image from `with_channels`."""
-    is_measured = _off_the_padding(image)
+    is_measured = image[..., 0] != padding_value(sample_of(image.reshape(-1, image.shape[-1])))
     weights = np.zeros((len(offsets), *image.shape[:-1]), np.float32)
     for offset, scale, padded in zip(offsets, scales.tolist(), weights, strict=True):
-        tails, heads = edge_sources(offset), edge_sources(tuple(-step for step in offset))
-        contrast = padded[tails]
+        tails, heads = edge_ends(offset)
+        contrast = squared_steps(image[tails], image[heads], padded[tails])
         if not contrast.size:
             continue
-        np.square(np.subtract(image[tails][..., 0], image[heads][..., 0], out=contrast), out=contrast)
-        for channel in range(1, image.shape[-1]):
-            contrast += np.square(image[tails][..., channel] - image[heads][..., channel])
-        contrast *= -0.5 / _usual_contrast(contrast, is_measured[tails], is_measured[heads])
-        np.exp(contrast, out=contrast)
-        contrast += _WEAKEST_EDGE
-        contrast *= scale
+        chosen = np.unravel_index(sampled_places(contrast.size), contrast.shape)
+        usual = usual_contrast(contrast[chosen], is_measured[tails][chosen] & is_measured[heads][chosen])
+        weigh_contrast(contrast, usual or usual_contrast(contrast) or 1.0, scale)
     return weights
+
+
+def edge_ends(offset: Offset) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """The cells at which the edges of one direction begin, and those at which they end."""
+    return edge_sources(offset), edge_sources(tuple(-step for step in offset))
+
+
+def squared_steps(tails: Floats, heads: Floats, out: Floats | None = None) -> Floats:
+    """The contrasts (...) between the pixels (..., channels) at the two ends of edges."""
+    contrast: Floats = np.subtract(tails[..., 0], heads[..., 0], out=out)
+    np.square(contrast, out=contrast)
+    for channel in range(1, tails.shape[-1]):
+        contrast += np.square(tails[..., channel] - heads[..., channel])
+    return contrast
+
+
+def weigh_contrast(contrast: Floats, usual: float, scale: float) -> Floats:
+    """Turn contrasts into weights of up to about `scale`, in place."""
+    contrast *= -0.5 / usual
+    np.exp(contrast, out=contrast)
+    contrast += _WEAKEST_EDGE
+    contrast *= scale
+    return contrast
 
 
 def spare_sure_edges(weights: Floats, offsets: list[Offset], costs: Callable[[Cells], Floats]) -> None:
@@ -99,35 +119,41 @@ def spare_sure_edges(weights: Floats, offsets: list[Offset], costs: Callable[[Ce
     size, shape = weights[0].size, weights.shape[1:]
     labels, chances = np.empty(size, np.int16), np.empty(size, np.float32)
     for first in range(0, size, _CHUNK):
-        rows = costs(slice(first, min(first + _CHUNK, size)))
-        labels[first : first + _CHUNK] = best = rows.argmin(axis=1)
-        chances[first : first + _CHUNK] = np.exp(-rows[np.arange(len(rows)), best])
+        cells = slice(first, min(first + _CHUNK, size))
+        labels[cells], chances[cells] = likeliest(costs(cells))
     for padded, offset in zip(weights.reshape(-1, size), offsets, strict=True):
         step = offset[0] * shape[1] + offset[1]
         if not 0 < step < size:  # the picture is too thin for this direction
             continue
         tails = np.flatnonzero(labels[: size - step] != labels[step:])
-        jumps = chances[tails] + chances[tails + step] - 1
-        padded[tails] *= np.interp(jumps, _SURE_JUMPS, (1, _SPARED))
+        padded[tails] *= spared_share(chances[tails], chances[tails + step])
 
 
-def _off_the_padding(image: Floats) -> Array:
-    """(*shape): false at the commonest value, which padding has if there is much of it."""
-    values, counts = np.unique(sample_of(image.reshape(-1, image.shape[-1]))[:, 0], return_counts=True)
-    return np.asarray(image[..., 0] != values[counts.argmax()])
+def likeliest(costs: Floats) -> tuple[Ints, Floats]:
+    """Each cell's class of least cost, and its probability, from -log p (cells, classes)."""
+    best = costs.argmin(axis=1)
+    return best, np.exp(-costs[np.arange(len(costs)), best])
 
 
-def _usual_contrast(contrast: Floats, is_tail_measured: Array, is_head_measured: Array) -> float:
-    """The mean of squared differences, with neither flat padding nor a few huge edges counting much."""
-    chosen = np.unravel_index(sampled_places(contrast.size), contrast.shape)
-    sample = contrast[chosen]
-    measured = sample[is_tail_measured[chosen] & is_head_measured[chosen]]
-    if np.count_nonzero(measured) > len(measured) / 2:  # in a drawing, flat areas are the rule
-        sample = measured
+def spared_share(chances: Floats, others: Floats) -> Floats:
+    """What is left of the weights of edges whose ends are of different classes, with these probabilities."""
+    return np.asarray(np.interp(chances + others - 1, _SURE_JUMPS, (1, _SPARED)))
+
+
+def padding_value(sample: Floats) -> float:
+    """The commonest first channel of pixels (n, channels), which is padding's if there is much of it."""
+    values, counts = np.unique(sample[:, 0], return_counts=True)
+    return float(values[counts.argmax()])
+
+
+def usual_contrast(sample: Floats, is_measured: Array | None = None) -> float:
+    """The mean of contrasts, with neither flat padding nor a few huge edges counting much. 0 if all are.
+
+    `is_measured` is true for the edges that have neither end on the padding.
+    """
+    if is_measured is not None and np.count_nonzero(sample[is_measured]) > is_measured.sum() / 2:
+        sample = sample[is_measured]  # and otherwise it is a drawing, where flat areas are the rule
     if not sample.any():
-        sample = contrast
-    if not sample.any():
-        return 1.0
-    steps = sample[sample > 0]
-    decile = np.quantile(steps, 0.9, method="lower")
-    return max(float(np.minimum(sample, _STRONGEST_EDGE * decile).mean()), 1e-20)
+        return 0.0
+    decile = np.quantile(sample[sample > 0], 0.9, method="lower")
+    return max(float(np.minimum(sample, _STRONGEST_EDGE * decile).mean()), LEAST_CONTRAST)

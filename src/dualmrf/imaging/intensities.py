@@ -47,6 +47,11 @@ def stretched(image: Array, margin: float) -> Floats:
     """(..., H, W, channels) in float32, whose usual range is 0 to 1. Outliers stay within `margin`."""
     is_narrow = image.dtype.itemsize == 1  # bytes leave no room for outliers
     low, high = (float(image.min()), float(image.max())) if is_narrow else usual_range(image)
+    return rescaled(image, low, high, margin)
+
+
+def rescaled(image: Array, low: float, high: float, margin: float) -> Floats:
+    """As `stretched`, with a range that is given."""
     values = np.empty(image.shape, np.float32)
     for part, target in zip(image, values, strict=True) if image.ndim > 3 else [(image, values)]:
         scaled = np.subtract(part, low, dtype=np.float64)  # a slice at a time, to spare memory

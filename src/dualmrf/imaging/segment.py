@@ -1,14 +1,20 @@
 """Segmenting an image or a volume in one call."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.certificate.results import Progress, Result
 from dualmrf.imaging.segmenter import Segmenter
+from dualmrf.imaging.tiled_scene import lazy_channels_last
+from dualmrf.imaging.tiled_segmenting import TiledSegmenter, is_large, segment_tiles
+from dualmrf.runtime.chunked import as_dask, is_lazy
 from dualmrf.runtime.clock import clock
+from dualmrf.runtime.files import PathLike
 from dualmrf.runtime.run import Limits
 
 
@@ -18,15 +24,34 @@ def segment(
     time_limit: float | None = None,
     threads: int | None = None,
     callback: Callable[[Progress], object] | None = None,
+    client: object = None,
+    tile: int | None = None,
+    checkpoint: PathLike | None = None,
     **hints: Any,
 ) -> Result:
     """Label each pixel or voxel: 0 for the background, 1 for the object, and so on for further classes.
 
     The hints are the keywords of `Segmenter`, such as scribbles, box, probabilities, area and spacing.
+
+    Large Dask or Zarr arrays are segmented by tiles, from probabilities or logits, and the labels are then a
+    Dask array. So is any image with a Dask `client`, a `tile`'s side in cells, or a `checkpoint` folder.
     """
     began = clock()
-    Limits(time_limit=time_limit, threads=threads)  # refuses bad ones before the work
-    segmenter = Segmenter(image, keeps_flows=False, **hints)
-    left = None if time_limit is None else max(time_limit - (clock() - began), 0)
-    result = segmenter.solve(time_limit=left, threads=threads, callback=callback)
+    limits = Limits(time_limit=time_limit, threads=threads)  # refuses bad ones before the work
+    if any(each is not None for each in (client, tile, checkpoint)) or is_too_large(image, hints):
+        result = segment_tiles(TiledSegmenter(image, tile, **hints), limits, callback, client, checkpoint)
+    else:
+        segmenter = Segmenter(image, keeps_flows=False, **hints)
+        left = None if time_limit is None else max(time_limit - (clock() - began), 0)
+        result = segmenter.solve(time_limit=left, threads=threads, callback=callback)
     return dataclasses.replace(result, seconds=clock() - began)
+
+
+def is_too_large(image: Any, hints: Mapping[str, Any]) -> bool:
+    """Whether the image or its scores are Dask or Zarr arrays that are better not loaded."""
+    scores = [hints[name] for name in ("probabilities", "logits") if is_lazy(hints.get(name))]
+    if not (is_lazy(image) or scores):
+        return False
+    values = as_dask(image) if is_lazy(image) else np.asarray(image)
+    cells = math.prod(lazy_channels_last(values, hints.get("has_channels")).shape[:-1])
+    return is_large(cells, sum(each.size for each in scores))
