@@ -1,5 +1,6 @@
 """Where state lives and is worked on: in threads of this process, or on the workers of a Dask cluster."""
 
+import collections
 import functools
 import itertools
 import pickle
@@ -68,10 +69,13 @@ class Threads:
         run = self.run or Run(Limits())
         return for_each(lambda item: _call_within(run, function, item, *arguments), items, self.count)
 
-    def keep_rows(self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any) -> list[Any]:
+    def keep_rows(
+        self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any, homes: Sequence[Any] = ()
+    ) -> list[Any]:
         """Handles on function(*row, *arguments). It must not change its arguments, since Dask may repeat it.
 
         Delayeds are computed together, so that they share what they have in common, and are dropped soon.
+        `homes`, from `locate`, say where each row should run.
         """
         run = self.run or Run(Limits())
         self.done, self.expected = 0, len(rows)
@@ -91,6 +95,10 @@ class Threads:
     def gather(self, handles: list[Any]) -> list[Any]:
         """What the handles stand for."""
         return handles
+
+    def locate(self, handles: list[Any]) -> list[Any]:
+        """Where each lives, once it is ready."""
+        return [None] * len(handles)
 
 
 class Cluster(Threads):
@@ -132,12 +140,30 @@ class Cluster(Threads):
     def fetch(self, function: Callable[..., Value], items: list[Any], *arguments: Any) -> list[Value]:
         return self._gather_now(self.keep(function, items, *arguments))
 
-    def keep_rows(self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any) -> list[Any]:
+    def keep_rows(
+        self, function: Callable[..., Any], rows: Sequence[Row], *arguments: Any, homes: Sequence[Any] = ()
+    ) -> list[Any]:
         call = functools.partial(_call_on_row, function, _Opaque(arguments), self._limits())
-        return list(self._client.get(*_graph(call, function, rows), sync=False)) if rows else []
+        futures, numbers = {}, collections.defaultdict(list)
+        for at in range(len(rows)):
+            numbers[homes[at] if homes else None].append(at)
+        for home, own in numbers.items():
+            placing = {"workers": [home], "allow_other_workers": True} if home else {}
+            graph, keys = _graph(call, function, [rows[at] for at in own])
+            futures.update(zip(own, self._client.get(graph, keys, sync=False, **placing), strict=True))
+        return [futures[at] for at in range(len(rows))]
 
     def gather(self, handles: list[Any]) -> list[Any]:
-        """It sees the clock and Ctrl-C while it waits. Dask cancels the work whose handles are dropped."""
+        self._wait(handles)
+        return self._gather_now(handles)
+
+    def locate(self, handles: list[Any]) -> list[Any]:
+        self._wait(handles)
+        holders = self._client.who_has(handles)
+        return [min(holders.get(future.key, ()), default=None) for future in handles]
+
+    def _wait(self, handles: list[Any]) -> None:
+        """It sees the clock and Ctrl-C. Dask cancels the work whose handles are dropped."""
         from dask.distributed import wait
 
         self.expected, pending = len(handles), handles
@@ -151,7 +177,6 @@ class Cluster(Threads):
             except TimeoutError:
                 continue
         self.done = len(handles)
-        return self._gather_now(handles)
 
     def _gather_now(self, futures: list[Any]) -> list[Any]:
         try:

@@ -13,11 +13,12 @@ import numpy as np
 from dualmrf.engines.strips.ascent import GridAscent, SavedChainDuals
 from dualmrf.engines.strips.layout import Strips
 from dualmrf.map.tiles.checkpoints import Checkpoint
+from dualmrf.map.tiles.persistency import is_potts_table
 from dualmrf.model.tiled.evaluation import Sum
 from dualmrf.model.tiled.faces import Faces, Sent
 from dualmrf.model.tiled.labels import Packed
 from dualmrf.model.tiled.tile import Tile
-from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.arrays import Floats, largest_size
 from dualmrf.runtime.rounding import rounding_down
 from dualmrf.runtime.run import Limits, check_time
 
@@ -76,6 +77,7 @@ def pass_messages(
     noise, priced = _LEAST_GAIN * terms.magnitude, model.evaluate(labels)[0]
     is_rising = priced - bound > noise and (seam.is_changed or bound - state.offer.bound > noise)
     arranged = tile.arrange(labels)
+    costs = costs.astype(np.float32) if largest_size(costs) < 1e30 else costs  # any will do, and they travel
     if checkpoint:
         checkpoint.note("prices", tile).write(costs=costs)
     offer = Offer(faces.send(costs), faces.send(arranged.take(faces.cells)), terms, bound, is_rising)
@@ -96,7 +98,7 @@ def agree_on_prices(
     faces: Faces, seam: Seam | None, own: Offer, neighbours: list[Offer], table: Floats
 ) -> Seam:
     """Both tiles of a face do the same arithmetic on the same numbers, so they come to the same prices."""
-    far = faces.receive(own.costs, [each.costs for each in neighbours])
+    far = faces.receive(own.costs, [each.costs for each in neighbours]).astype(float)
     prices = _handshake(*faces.by_role(own.costs.values, far), faces.weights, table)
     least = _LEAST_CHANGE * np.ptp(table) * np.abs(faces.weights)[:, None, None]
     is_changed = seam is None or not faces.keep_still(prices, seam.prices, least)
@@ -118,7 +120,10 @@ def _handshake(tails: Floats, heads: Floats, weights: Floats, table: Floats) -> 
 
 def _least_over(costs: Floats, weights: Floats, table: Floats) -> Floats:
     """[edge, b]: the least of costs[edge, a] + weights[edge] × table[a, b]."""
-    columns, least = costs.T.copy(), np.full(costs.shape[::-1], np.inf)
-    for column, row in zip(columns, table, strict=True):
-        np.minimum(least, column + row[:, None] * weights, out=least)
-    return least.T
+    if is_potts_table(table) and weights.min(initial=0) >= 0:
+        return np.minimum(costs, (costs.min(axis=1) + weights * table[0, 1])[:, None])
+    least, terms = np.full((2, *costs.shape[::-1]), np.inf)
+    for column, row in zip(costs.T.copy(), table, strict=True):
+        np.multiply(row[:, None], weights, out=terms)
+        np.minimum(least, np.add(terms, column, out=terms), out=least)
+    return np.asarray(least.T)
