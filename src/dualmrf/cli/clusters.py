@@ -32,7 +32,7 @@ def cluster_client(scheduler: str, threads: int | None, scratch: Path, shared: l
         with live_progress("waiting for workers"):
             if scheduler == LOCAL:
                 client = stack.enter_context(Client(stack.enter_context(_local_cluster(threads, scratch))))
-                client.run(signal.signal, signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to them too
+                client.run(_ignore_interrupts)
             else:
                 client = stack.enter_context(Client(**_location(scheduler)))
                 _check_workers(client, shared)
@@ -58,12 +58,17 @@ def _local_cluster(threads: int | None, scratch: Path) -> Any:
     )
 
 
+def _ignore_interrupts() -> None:
+    """A terminal sends Ctrl-C to the workers too, but it is for the command to end them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def _location(scheduler: str) -> dict[str, str]:
     if Path(scheduler).is_file():
         return {"scheduler_file": scheduler}
     if not scheduler.rpartition(":")[2].isdecimal():
         raise ValueError(
-            f"--scheduler takes {LOCAL}, an address such as tcp://host:8786, or a scheduler's file, not {scheduler!r}"
+            f"--scheduler takes {LOCAL}, an address such as tcp://host:8786, or a file, not {scheduler!r}"
         )
     return {"address": scheduler}
 

@@ -120,12 +120,11 @@ def solve_in_memory(
     return segmenter, dataclasses.replace(result, seconds=clock() - began)
 
 
-def check_labelled(result: Result, goal: str | None = None) -> None:
+def check_labelled(result: Result, is_tiled: bool = False) -> None:
     """Refuse to write labels whose energy is inf."""
     if result.energy == math.inf:
-        raise ValueError(
-            f"no mask was written: the solver stopped ({result.status}) before {goal or 'one obeyed the hints'}"
-        )
+        goal = "all tiles were read, and any area was met" if is_tiled else "one obeyed the hints"
+        raise ValueError(f"no mask was written: the solver stopped ({result.status}) before {goal}")
 
 
 def warn_if_empty(outcome: Outcome, settings: Settings) -> None:

@@ -83,7 +83,7 @@ def _are_for_a_volume(hints: dict[str, Picture], box: list[float] | None, image:
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """As `options.check_outputs`, where any may be a Zarr store. Nothing is written into a store that is used."""
+    """As `options.check_outputs`, for files and Zarr stores. No output lies in a store that is used."""
     outputs, inputs = list(outputs), list(inputs)
     read = [real_path(path) for path in inputs]
     folders = {

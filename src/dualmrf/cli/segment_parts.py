@@ -1,4 +1,4 @@
-"""Segmenting a case part by part into a Zarr store: a large image by tiles, and a time series by time points."""
+"""Segmenting a case part by part into a Zarr store: a large image by tiles, a series by time points."""
 
 import contextlib
 import dataclasses
@@ -130,7 +130,8 @@ class _Parts:
 
     def segment(self, client: Any) -> Outcome:
         """Fill the draft. The time points share the time limit, which does not count the writing."""
-        results, limit = [], self._settings.time_limit
+        results: list[Result] = []
+        limit = self._settings.time_limit
         for time in range(self._num_times):
             used = sum(each.seconds for each in results)
             share = None if limit is None else max(limit - used, 0) / (self._num_times - time)
@@ -138,9 +139,7 @@ class _Parts:
                 result, num_classes = self._solve(time, share, client, show)
                 if result.status == Status.INTERRUPTED:
                     raise KeyboardInterrupt
-                whole.check_labelled(
-                    result, "every tile was read and any area was met" if self._is_tiled else None
-                )
+                whole.check_labelled(result, self._is_tiled)
                 self._write(time, result.labels, num_classes, client, show)
             results.append(dataclasses.replace(result, labels=np.zeros(0, int)))
         spacing = self._voxel.millimetres if self._voxel else None

@@ -250,7 +250,9 @@ def _check_field(hint: Frame, image: Frame, path: PathLike) -> None:
 
 
 def _has_same_lengths(hint: Frame, image: Frame) -> Bools:
-    return np.equal(*(np.take(each.levels[0].shape, each.space) for each in (hint, image)))
+    return np.asarray(
+        np.take(hint.levels[0].shape, hint.space) == np.take(image.levels[0].shape, image.space)
+    )
 
 
 def _field(frame: Frame) -> Floats:

@@ -67,7 +67,7 @@ class Frame(NamedTuple):
 
     @property
     def is_placed(self) -> bool:
-        """Whether it says where its cells lie. Writers that are told nothing give cells of 1 at the origin."""
+        """Whether it says where its cells lie. A writer that is told nothing gives cells of 1 at 0."""
         level = self.levels[0]
         return any(
             self.axes[at].unit or (level.scale[at], level.translation[at]) != (1, 0) for at in self.space
@@ -83,7 +83,7 @@ class Frame(NamedTuple):
         units = [
             millimetres_in(self.axes[at].unit or "") if self.is_in_millimetres else 1 for at in self.space
         ]
-        return np.array(units, float) * np.take(lengths, self.space)
+        return np.array(units, float) * np.array(lengths, float)[self.space]
 
     @property
     def voxel(self) -> Voxel | None:

@@ -1,6 +1,7 @@
 """Writing a Zarr store chunk by chunk, with the axes, the geometry and the pyramid of the image."""
 
 import itertools
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ class StoreDraft:
         ]
 
     def write(self, values: Any, workers: Threads, time: int = 0) -> None:
-        """One time point, from a NumPy or Dask array with the axes of a picture. Each task writes one chunk."""
+        """One time point, from a NumPy or Dask array with a picture's axes. A task writes one chunk."""
         blocks = as_dask(values[..., 0] if self._has_lone_channel else values)
         absent = [at for at in range(len(self._chunk)) if at not in self._order]
         blocks = blocks.rechunk([self._chunk[at] for at in self._order])[(..., *[None] * len(absent))]
@@ -184,7 +185,7 @@ def _with_channels(frame: Frame, count: int) -> Frame:
         levels = (level._replace(shape=shape) for level, shape in zip(frame.levels, shapes, strict=True))
         return frame._replace(levels=tuple(levels))
     kept = [at for at in range(len(frame.axes)) if at not in places]
-    levels = (Level(*(tuple(each[at] for at in kept) for each in level)) for level in frame.levels)
+    levels = (Level(*map(operator.itemgetter(*kept), level)) for level in frame.levels)
     frame = frame._replace(axes=tuple(frame.axes[at] for at in kept), levels=tuple(levels))
     return frame if count == 1 else _with_axis(frame, frame.places_of(SPACE)[0], Axis("c", CHANNEL), count)
 

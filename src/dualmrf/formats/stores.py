@@ -61,7 +61,7 @@ def count_cells(picture: Picture) -> int:
     """Where the axes have no names, a short first or last one is taken for channels."""
     shape = [length for length in picture.values.shape if length > 1]
     if picture.has_channels is None and (len(shape) > 3 or (len(shape) == 3 and shape[-1] <= 4)):
-        return math.prod(shape) // min(shape[0], shape[-1])
+        return int(math.prod(shape) // min(shape[0], shape[-1]))
     return math.prod(picture.values.shape[: picture.num_axes])
 
 

@@ -23,7 +23,7 @@ _FARTHEST = 1e6  # in usual ranges, so that a no-data value's square fits float3
 
 
 def lazy_channels_last(values: Any, has_channels: bool | None) -> Any:
-    """`appearance.channels_last` of a Dask array. It keeps an opaque fourth channel, which has no contrast."""
+    """`appearance.channels_last` of a Dask array. An opaque fourth channel stays, as it does no harm."""
     given = values.shape
     while values.ndim > 2 + bool(has_channels) and len(values) == 1:
         values = values[0]
