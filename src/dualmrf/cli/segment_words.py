@@ -4,7 +4,7 @@ import re
 
 from dualmrf.imaging.areas import Amount, Area
 
-_WITH_UNIT = re.compile(r"[\d.]+(e[+-]?\d+)?\s*(%|[a-z]{2}\^?[23²³]?)", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"[\d.]+(e[+-]?\d+)?\s*(%|[a-zµμ]{2}\^?[23²³]?)", re.IGNORECASE)
 
 
 def numbers(text: str | None, option: str) -> list[float] | None:

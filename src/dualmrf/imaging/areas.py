@@ -16,6 +16,7 @@ Area = Amount | tuple[Amount | None, Amount | None]
 
 _STIFFNESS = 20  # missing a target by a tenth makes each further cell cost 4
 _UNITS = {"mm2": (2, 1), "cm2": (2, 100), "mm3": (3, 1), "cm3": (3, 1e3), "cc": (3, 1e3), "ml": (3, 1e3)}
+_UNITS |= {"um2": (2, 1e-6), "um3": (3, 1e-9)}
 
 
 def count_costs(
@@ -83,7 +84,7 @@ def _cells(amount: Amount, size: int, spacing: Floats | None) -> float:
         check_number("area", amount, 0)
         is_fraction = amount < 1 or (amount == 1 and not isinstance(amount, int | np.integer))
         return round(amount * size) if is_fraction else amount
-    text = amount.lower().translate(str.maketrans("²³", "23", " ^"))
+    text = amount.lower().translate(str.maketrans("²³µμ", "23uu", " ^"))
     found = re.fullmatch(rf"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)(%|{'|'.join(_UNITS)})", text)
     if not found:
         raise ValueError(

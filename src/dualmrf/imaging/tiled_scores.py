@@ -17,7 +17,8 @@ ToCosts = Callable[[Floats], Floats]
 
 def classes_last(given: Any, shape: tuple[int, ...], name: str) -> Any:
     """A Dask array of scores as (*own shape, channels), for an image of this shape."""
-    return scores._readings(given, shape, name)[0]
+    views = scores._readings(given, shape, name)
+    return scores._only_reading(views, shape) if name == "logits" else views[0]
 
 
 def conversion(found: Findings, name: str) -> tuple[ToCosts, int]:

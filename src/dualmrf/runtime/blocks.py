@@ -19,7 +19,7 @@ def check_loadable(values: Any, name: str) -> None:
 
 def as_blocks(values: Any) -> Any:
     """A Dask array that has read nothing. A Zarr array's small chunks are read several at a time."""
-    is_zarr = is_lazy(values) and not isinstance(values, dask_array().Array)
+    is_zarr = is_lazy(values) and hasattr(values, "store_path")
     return grouped(values) if is_zarr else as_dask(values, "auto")
 
 
