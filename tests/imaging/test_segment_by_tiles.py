@@ -54,6 +54,15 @@ def test_the_answer_is_the_whole_one_s_and_an_area_counts_the_mask():
     assert limited.lower_bound <= best.energy + 1e-3 and limited.energy < 1.02 * best.energy
 
 
+@pytest.mark.parametrize("blank", [0, np.nan])
+def test_scores_outside_the_mask_may_be_missing(blank):
+    mask = np.indices(FLAT.shape).sum(axis=0) > 450  # which leaves out the first tile
+    whole = dm.segment(FLAT, probabilities=FLAT_CHANCES, mask=mask, long_range=0, colours=0)
+    scores = da.from_array(np.where(mask, FLAT_CHANCES, blank), 200)
+    result = dm.segment(FLAT, probabilities=scores, mask=mask, tile=200)
+    assert result.energy == pytest.approx(whole.energy, rel=1e-4) and result.lower_bound < whole.energy + 0.01
+
+
 def test_a_small_lazy_image_is_loaded_and_a_huge_one_never():
     result = dm.segment(da.from_array(IMAGE, 9), classes=2)
     assert np.array_equal(result.labels, dm.segment(IMAGE, classes=2).labels)

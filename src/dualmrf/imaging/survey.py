@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Array, Ints
+from dualmrf.runtime.arrays import Array, Bools, Ints
 from dualmrf.runtime.workers import Threads
 
 
@@ -14,31 +14,28 @@ class Request(NamedTuple):
     array: Any  # a Dask array (*shape, channels)
     cells: Ints  # (n, axes)
     wants_extremes: bool = False
+    region: Any = None  # a Dask array (*shape), outside which no extremes are sought
 
 
 class Findings(NamedTuple):
     rows: Array  # (n, channels), at the cells that were asked for
     extremes: Array  # (m, channels): from each block, those with its least, greatest and most middling entry
-    trues: int  # how many are true, in an array of booleans
+    num_true: int  # in an array of booleans
 
 
 def survey(requests: Sequence[Request], workers: Threads) -> list[Findings]:
     """Reads every block of each array once."""
     plans = [_plan(request) for request in requests]
-    rows = [
-        (block, cells, request.wants_extremes)
-        for request, (blocks, _) in zip(requests, plans, strict=True)
-        for block, cells in blocks
-    ]
-    parts, found = iter(workers.gather(workers.keep_rows(_survey_block, rows))), []
-    for blocks, order in plans:
-        sample, extremes, count = zip(*itertools.islice(parts, len(blocks)), strict=True)
-        found.append(Findings(np.concatenate(sample)[order.argsort()], np.concatenate(extremes), sum(count)))
+    parts = iter(workers.gather(workers.keep_rows(_survey_block, [row for rows, _ in plans for row in rows])))
+    found = []
+    for rows, order in plans:
+        sample, extremes, counts = zip(*itertools.islice(parts, len(rows)), strict=True)
+        found.append(Findings(np.concatenate(sample)[order.argsort()], np.concatenate(extremes), sum(counts)))
     return found
 
 
-def _plan(request: Request) -> tuple[list[tuple[Any, Ints]], Ints]:
-    """Each block with its own cells, counted from its corner, and the order in which that lists them."""
+def _plan(request: Request) -> tuple[list[tuple[Any, ...]], Ints]:
+    """The arguments of `_survey_block` for each block, and the order in which those list the cells."""
     array = request.array.rechunk({-1: -1}, method="tasks")
     corners = [np.cumsum((0, *lengths[:-1])) for lengths in array.chunks[:-1]]
     places = [own.searchsorted(each, "right") - 1 for own, each in zip(corners, request.cells.T, strict=True)]
@@ -47,22 +44,28 @@ def _plan(request: Request) -> tuple[list[tuple[Any, Ints]], Ints]:
     order = numbers.argsort(kind="stable")
     ends = np.bincount(numbers, minlength=array.npartitions).cumsum()
     cells = np.split((request.cells - origins)[order].astype(np.int32), ends[:-1])
-    return list(zip(array.to_delayed().ravel(), cells, strict=True)), order
+    regions = [None] * len(cells)
+    if request.region is not None:
+        regions = request.region.rechunk(array.chunks[:-1], method="tasks").to_delayed().ravel()
+    blocks = zip(array.to_delayed().ravel(), cells, regions, strict=True)
+    return [(*each, request.wants_extremes) for each in blocks], order
 
 
-def _survey_block(block: Array, cells: Ints, wants_extremes: bool) -> Findings:
-    telling = _telling_cells(block) if wants_extremes else cells[:0]
-    count = np.count_nonzero(block) if block.dtype == bool else 0
-    return Findings(block[tuple(cells.T)], block[tuple(telling.T)], int(count))
+def _survey_block(block: Array, cells: Ints, inside: Bools | None, wants_extremes: bool) -> Findings:
+    sample = block[tuple(cells.T)]
+    extremes = sample[:0]
+    if wants_extremes:
+        extremes = _extreme_rows(block.reshape(-1, block.shape[-1]) if inside is None else block[inside])
+    return Findings(sample, extremes, int(np.count_nonzero(block)) if block.dtype == bool else 0)
 
 
-def _telling_cells(block: Array) -> Ints:
-    """(3, axes). NaN counts as both the least and the greatest."""
-    if not block.size:
-        return np.zeros((0, block.ndim - 1), int)
-    entries = block.astype(np.float32, order="C").ravel()  # half floats are slow to compare
+def _extreme_rows(rows: Array) -> Array:
+    """NaN counts as both the least and the greatest."""
+    if not rows.size:
+        return rows.copy()
+    entries = rows.astype(np.float32, order="C").ravel()  # half floats are slow to compare
     least, greatest = entries.argmin(), entries.argmax()
     with np.errstate(invalid="ignore", over="ignore"):
         entries -= entries[least] / 2 + entries[greatest] / 2
     middling = np.abs(entries, out=entries).argmin()
-    return np.stack(np.unravel_index([least, greatest, middling], block.shape)[:-1], axis=1)
+    return rows[np.array([least, greatest, middling]) // rows.shape[1]]

@@ -74,11 +74,12 @@ class TiledScene:
     def learn(self, image: Findings, mask: Findings | None = None) -> None:
         """Measure the usual contrast of each direction."""
         inside = np.ones(len(image.rows), bool) if mask is None else mask.rows[:, 0]
-        if mask is not None and not mask.trues:
+        if mask is not None and not mask.num_true:
             raise ValueError("the mask is empty")
-        self.size = self.size if mask is None else mask.trues
+        self.size = self.size if mask is None else mask.num_true
         if (is_wrong := inside & ~np.isfinite(image.rows).all(axis=1)).any():
             raise _not_finite(np.concatenate(self._cells)[is_wrong.argmax()])
+        self.is_sampled_inside = inside[: len(self._cells[0])]  # for each of the `sampled_cells`
         self._range = _middle_range(image.rows[inside])
         pixels = rescaled(
             np.where(inside[:, None], image.rows, image.rows[inside.argmax()]), *self._range, _FARTHEST

@@ -51,8 +51,8 @@ def refused_hint(hints: Mapping[str, Any]) -> str | None:
 
 
 def segment_tiles(
-    segmenter: "TiledSegmenter", limits: Limits, callback: Callable[[Progress], object] | None, client: object,
-    checkpoint: PathLike | None,
+    segmenter: "TiledSegmenter", limits: Limits, callback: Callable[[Progress], object] | None,
+    client: object, checkpoint: PathLike | None,
 ) -> Result:  # fmt: skip
     """The arguments are those of `segment`. A run that ends in the first pass has -1 for all its labels."""
     run, model = Search.new_run(limits, callback), None
@@ -98,10 +98,10 @@ class TiledSegmenter:
     """Takes `Segmenter`'s keywords, with arrays of any kind, and reads nothing. `tile` is a tile's side."""
 
     def __init__(
-        self, image: Any, tile: int | None, *, probabilities: Any = None, logits: Any = None, mask: Any = None,
-        area: areas.Area | Mapping[int, areas.Area] | None = None, smoothing: float | None = None,
-        spacing: Sequence[float] | None = None, neighbours: int | None = None, has_channels: bool | None = None,
-        **others: Any,
+        self, image: Any, tile: int | None, *, probabilities: Any = None, logits: Any = None,
+        mask: Any = None, area: areas.Area | Mapping[int, areas.Area] | None = None,
+        smoothing: float | None = None, spacing: Sequence[float] | None = None, neighbours: int | None = None,
+        has_channels: bool | None = None, **others: Any,
     ) -> None:  # fmt: skip
         _check_hints(probabilities, logits, others)
         pixels = lazy_channels_last(_unread(image, "image"), has_channels)
@@ -123,9 +123,12 @@ class TiledSegmenter:
     def model(self, workers: Threads) -> TiledGrid:
         """Reads all the arrays once, to measure what the tiles share."""
         scene, scores = self._scene, self._scores
-        request = Request(scores, sampled_cells(scores.shape[:-1]), wants_extremes=True)
+        region = scene.region if scores.shape[:-1] == self.shape else None  # the rest may hold anything
+        request = Request(scores, sampled_cells(scores.shape[:-1]), wants_extremes=True, region=region)
         of_scores, *of_scene = survey([request, *scene.requests()], workers)
         scene.learn(*of_scene)
+        if region is not None:
+            of_scores = of_scores._replace(rows=of_scores.rows[scene.is_sampled_inside])
         to_costs, channels = tiled_scores.conversion(of_scores, self._name)
         costs = tiled_scores.lazy_costs(scores[..., :channels], to_costs, self.tiles)
         self.num_classes = costs.shape[-1]
