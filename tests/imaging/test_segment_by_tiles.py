@@ -60,7 +60,7 @@ def test_scores_outside_the_mask_may_be_missing(blank):
     whole = dm.segment(FLAT, probabilities=FLAT_CHANCES, mask=mask, long_range=0, colours=0)
     scores = da.from_array(np.where(mask, FLAT_CHANCES, blank), 200)
     result = dm.segment(FLAT, probabilities=scores, mask=mask, tile=200)
-    assert result.energy == pytest.approx(whole.energy, rel=1e-4) and result.lower_bound < whole.energy + 0.01
+    assert result.energy == pytest.approx(whole.energy, rel=1e-5) and result.lower_bound < whole.energy + 0.01
 
 
 def test_a_small_lazy_image_is_loaded_and_a_huge_one_never():

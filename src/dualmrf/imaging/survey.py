@@ -1,12 +1,13 @@
 """One pass over lazy arrays, block by block, for the statistics that all tiles must share."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Array, Bools, Ints
+from dualmrf.runtime.arrays import Array, Bools, Ints, first_index
 from dualmrf.runtime.workers import Threads
 
 
@@ -21,6 +22,7 @@ class Findings(NamedTuple):
     rows: Array  # (n, channels), at the cells that were asked for
     extremes: Array  # (m, channels): from each block, those with its least, greatest and most middling entry
     num_true: int  # in an array of booleans
+    first_true: tuple[float, ...]  # its first such cell in C order, or (inf,)
 
 
 def survey(requests: Sequence[Request], workers: Threads) -> list[Findings]:
@@ -29,8 +31,9 @@ def survey(requests: Sequence[Request], workers: Threads) -> list[Findings]:
     parts = iter(workers.gather(workers.keep_rows(_survey_block, [row for rows, _ in plans for row in rows])))
     found = []
     for rows, order in plans:
-        sample, extremes, counts = zip(*itertools.islice(parts, len(rows)), strict=True)
-        found.append(Findings(np.concatenate(sample)[order.argsort()], np.concatenate(extremes), sum(counts)))
+        samples, extremes, counts, firsts = zip(*itertools.islice(parts, len(rows)), strict=True)
+        sample = np.concatenate(samples)[order.argsort()]
+        found.append(Findings(sample, np.concatenate(extremes), sum(counts), min(firsts)))
     return found
 
 
@@ -39,24 +42,28 @@ def _plan(request: Request) -> tuple[list[tuple[Any, ...]], Ints]:
     array = request.array.rechunk({-1: -1}, method="tasks")
     corners = [np.cumsum((0, *lengths[:-1])) for lengths in array.chunks[:-1]]
     places = [own.searchsorted(each, "right") - 1 for own, each in zip(corners, request.cells.T, strict=True)]
-    origins = np.stack([own[each] for own, each in zip(corners, places, strict=True)], axis=1)
     numbers = np.ravel_multi_index(places, array.numblocks[:-1])
     order = numbers.argsort(kind="stable")
     ends = np.bincount(numbers, minlength=array.npartitions).cumsum()
-    cells = np.split((request.cells - origins)[order].astype(np.int32), ends[:-1])
+    cells = np.split(request.cells[order].astype(np.int32), ends[:-1])
     regions = [None] * len(cells)
     if request.region is not None:
         regions = request.region.rechunk(array.chunks[:-1], method="tasks").to_delayed().ravel()
-    blocks = zip(array.to_delayed().ravel(), cells, regions, strict=True)
+    blocks = zip(array.to_delayed().ravel(), itertools.product(*corners), cells, regions, strict=True)
     return [(*each, request.wants_extremes) for each in blocks], order
 
 
-def _survey_block(block: Array, cells: Ints, inside: Bools | None, wants_extremes: bool) -> Findings:
-    sample = block[tuple(cells.T)]
+def _survey_block(
+    block: Array, corner: tuple[int, ...], cells: Ints, inside: Bools | None, wants_extremes: bool
+) -> Findings:
+    sample = block[tuple((cells - corner).T)]
     extremes = sample[:0]
     if wants_extremes:
         extremes = _extreme_rows(block.reshape(-1, block.shape[-1]) if inside is None else block[inside])
-    return Findings(sample, extremes, int(np.count_nonzero(block)) if block.dtype == bool else 0)
+    if block.dtype != bool or not block.any():
+        return Findings(sample, extremes, 0, (math.inf,))
+    first = np.add(corner, first_index(block)[:-1])
+    return Findings(sample, extremes, int(np.count_nonzero(block)), tuple(first.tolist()))
 
 
 def _extreme_rows(rows: Array) -> Array:

@@ -12,12 +12,13 @@ import numpy as np
 
 from dualmrf.imaging import contrast
 from dualmrf.imaging.intensities import rescaled, sampled_places
-from dualmrf.imaging.survey import Findings, Request
+from dualmrf.imaging.survey import Findings, Request, survey
 from dualmrf.imaging.tiled_scores import Chunks
 from dualmrf.model.grid import grid_offsets
 from dualmrf.model.lattice import Offset
 from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index
 from dualmrf.runtime.chunked import dask_array
+from dualmrf.runtime.workers import Threads
 
 _FARTHEST = 1e6  # in usual ranges, so that a no-data value's square fits float32
 
@@ -71,19 +72,20 @@ class TiledScene:
         masks = [] if self.region is None else [Request(self.region[..., None], cells)]
         return [Request(self._image, cells), *masks]
 
-    def learn(self, image: Findings, mask: Findings | None = None) -> None:
+    def learn(self, workers: Threads, image: Findings, mask: Findings | None = None) -> None:
         """Measure the usual contrast of each direction."""
-        inside = np.ones(len(image.rows), bool) if mask is None else mask.rows[:, 0]
-        if mask is not None and not mask.num_true:
-            raise ValueError("the mask is empty")
-        self.size = self.size if mask is None else mask.num_true
-        if (is_wrong := inside & ~np.isfinite(image.rows).all(axis=1)).any():
-            raise _not_finite(np.concatenate(self._cells)[is_wrong.argmax()])
-        self.is_sampled_inside = inside[: len(self._cells[0])]  # for each of the `sampled_cells`
-        self._range = _middle_range(image.rows[inside])
-        pixels = rescaled(
-            np.where(inside[:, None], image.rows, image.rows[inside.argmax()]), *self._range, _FARTHEST
-        )
+        rows, cells = image.rows, np.concatenate(self._cells)
+        if mask is not None:  # what lies outside becomes flat padding, as in a `Scene`
+            if not mask.num_true:
+                raise ValueError("the mask is empty")
+            self.size, inside = mask.num_true, mask.rows
+            self.is_sampled_inside = inside[: len(self._cells[0]), 0]  # for each of the `sampled_cells`
+            rows = np.where(inside, rows, self._pixel(mask.first_true, workers))
+            cells = np.where(inside, cells, np.array(mask.first_true, int))
+        if not np.isfinite(rows).all():
+            raise _not_finite(cells[first_index(~np.isfinite(rows))[0]])
+        self._range = _middle_range(rows)
+        pixels = rescaled(rows, *self._range, _FARTHEST)
         sample, *ends = np.split(pixels, np.cumsum(list(map(len, self._cells[:-1]))))
         padding = contrast.padding_value(sample)
         self._usual = []
@@ -113,6 +115,10 @@ class TiledScene:
             )
         return weights
 
+    def _pixel(self, cell: tuple[float, ...], workers: Threads) -> Array:
+        alone = self._image[tuple(slice(at, at + 1) for at in cell)]
+        return survey([Request(alone, np.zeros((1, len(cell)), int))], workers)[0].rows
+
 
 def _like(ndim: int) -> Floats:
     return np.empty((0,) * ndim, np.float32)
@@ -121,7 +127,7 @@ def _like(ndim: int) -> Floats:
 def _middle_range(rows: Array) -> tuple[float, float]:
     """Weights do not depend on the scale of the values, but float32 needs one that outliers have not set."""
     levels = np.unique(rows).astype(float)
-    return (levels[len(levels) // 4], levels[-1 - len(levels) // 4]) if len(levels) else (0, 1)
+    return levels[len(levels) // 4], levels[-1 - len(levels) // 4]
 
 
 def _not_finite(cell: Ints) -> ValueError:

@@ -126,7 +126,7 @@ class TiledSegmenter:
         region = scene.region if scores.shape[:-1] == self.shape else None  # the rest may hold anything
         request = Request(scores, sampled_cells(scores.shape[:-1]), wants_extremes=True, region=region)
         of_scores, *of_scene = survey([request, *scene.requests()], workers)
-        scene.learn(*of_scene)
+        scene.learn(workers, *of_scene)
         if region is not None:
             of_scores = of_scores._replace(rows=of_scores.rows[scene.is_sampled_inside])
         to_costs, channels = tiled_scores.conversion(of_scores, self._name)
