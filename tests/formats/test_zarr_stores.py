@@ -48,7 +48,7 @@ def test_lone_slices_and_channels_are_dropped_and_a_level_keeps_its_own_scale(st
 def test_shared_transformations_follow_a_level_s_own_and_units_may_differ(store):
     group = write_ome(store, VOLUME[0], unit="nanometer")
     (multiscale,) = group.attrs["multiscales"]
-    multiscale["axes"][0]["unit"] = "micrometer"
+    multiscale["axes"][0] |= {"unit": "micrometer", "type": "Space"}
     multiscale["coordinateTransformations"] = [{"type": "scale", "scale": [3, 8, 8]}]
     group.attrs["multiscales"] = [multiscale]
     picture = images.read_picture(store)
@@ -138,6 +138,8 @@ def test_bad_stores_are_named_with_their_fault(store):
     refuses("2 time points")
     write_ome(store, VOLUME[0], scales=SCALES | {"z": 0})
     refuses("no size")
+    write_ome(store, VOLUME[0], origin={"z": None})
+    refuses("translation must be 3 numbers")
     write_ome(store, VOLUME[0].astype(complex))
     refuses("real numbers")
     group = write_ome(store, VOLUME[0])

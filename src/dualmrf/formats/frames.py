@@ -10,9 +10,9 @@ from dualmrf.runtime.arrays import Floats
 
 TIME, CHANNEL, SPACE = "time", "channel", "space"
 
-_KINDS = {"t": TIME, "time": TIME} | dict.fromkeys(("z", "depth", "y", "x"), SPACE)
-_KINDS |= dict.fromkeys(("lat", "latitude", "lon", "longitude"), SPACE)
-_RANKS = {"z": 0, "depth": 0, "y": 1, "lat": 1, "latitude": 1, "x": 2, "lon": 2, "longitude": 2}
+_RANKS = dict.fromkeys(("z", "depth", "slice", "plane"), 0)
+_RANKS |= {"y": 1, "lat": 1, "latitude": 1, "x": 2, "lon": 2, "longitude": 2}
+_KINDS = {"t": TIME, "time": TIME} | dict.fromkeys(_RANKS, SPACE)
 
 
 class Axis(NamedTuple):
@@ -83,7 +83,7 @@ class Frame(NamedTuple):
         units = [
             millimetres_in(self.axes[at].unit or "") if self.is_in_millimetres else 1 for at in self.space
         ]
-        return np.array(units, float) * np.array(lengths, float)[self.space]
+        return np.asarray(np.array(units, float) * np.take(lengths, self.space))
 
     @property
     def voxel(self) -> Voxel | None:

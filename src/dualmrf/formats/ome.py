@@ -30,8 +30,8 @@ def axes_of(multiscale: Mapping[str, Any]) -> tuple[Axis, ...]:
     for given in multiscale.get("axes", "tczyx"):
         entry = {"name": given} if isinstance(given, str) else given
         axis = Axis.named(entry["name"], entry.get("unit") or None)
-        kind = entry.get("type") or axis.kind
-        axes.append(axis._replace(kind=kind if kind in (TIME, SPACE) else CHANNEL))
+        kind = entry.get("type")  # a custom one leaves it to the name
+        axes.append(axis._replace(kind=kind) if kind in (TIME, CHANNEL, SPACE) else axis)
     return tuple(axes)
 
 
@@ -43,12 +43,15 @@ def level_of(multiscale: Mapping[str, Any], number: int, shape: tuple[int, ...])
             kind = step["type"]
             if kind == "identity":
                 continue
-            if kind not in ("scale", "translation") or np.shape(step.get(kind)) != scale.shape:
-                raise ValueError(f"its {kind} is no list of {len(shape)} scales or translations")
+            if kind not in ("scale", "translation"):
+                raise ValueError(f"its transformation {kind!r} is no scale or translation")
+            numbers = np.asarray(step.get(kind))
+            if numbers.shape != scale.shape or numbers.dtype.kind not in "if":
+                raise ValueError(f"its {kind} must be {len(shape)} numbers, not {step.get(kind)}")
             if kind == "scale":
-                scale, translation = scale * step[kind], translation * step[kind]
+                scale, translation = scale * numbers, translation * numbers
             else:
-                translation = translation + step[kind]
+                translation = translation + numbers
     return Level(shape, tuple(scale.tolist()), tuple(translation.tolist()))
 
 

@@ -92,23 +92,19 @@ class TiledScene:
         for tails, heads in zip(ends[::2], ends[1::2], strict=True):
             is_measured = (tails[:, 0] != padding) & (heads[:, 0] != padding)
             usual = contrast.usual_contrast(contrast.squared_steps(tails, heads), is_measured)
-            self._usual.append(
-                usual or contrast.LEAST_CONTRAST
-            )  # where nearly all is flat, any step is an edge
+            self._usual.append(usual or contrast.LEAST_CONTRAST)  # on a flat image, any step is an edge
 
     def weights(self, smoothing: float, tiles: Chunks, costs: Any = None) -> list[Any]:
         """What `grid` takes, in float32. With lazy `costs`, sure edges are spared, as in a flat picture."""
         inside = () if self.region is None else (self.region.rechunk(tiles, method="tasks")[..., None],)
         image = self._image.rechunk((*tiles, -1), method="tasks")
         pixels = dask_array().map_blocks(_pixels, image, *inside, span=self._range, meta=_like(image.ndim))
-        sureness = (
-            None
-            if costs is None
-            else costs.map_blocks(_sureness, chunks=(*tiles, (2,)), meta=_like(costs.ndim))
-        )
+        layers = [pixels]
+        if costs is not None:
+            layers.append(costs.map_blocks(_sureness, chunks=(*tiles, (2,)), meta=_like(costs.ndim)))
         weights = []
         for offset, share, usual in zip(self.offsets, self._shares.tolist(), self._usual, strict=True):
-            ends = _ends(pixels, offset) + (() if sureness is None else _ends(sureness, offset))
+            ends = [end for layer in layers for end in _ends(layer, offset)]
             weigh = functools.partial(_weights, usual, min(smoothing, 1e30) * share)
             weights.append(
                 dask_array().map_blocks(weigh, *ends, drop_axis=len(offset), meta=_like(len(offset)))
