@@ -75,4 +75,4 @@ def _extreme_rows(rows: Array) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
         entries -= entries[least] / 2 + entries[greatest] / 2
     middling = np.abs(entries, out=entries).argmin()
-    return rows.take(np.array([least, greatest, middling]) // rows.shape[1], axis=0)
+    return np.asarray(rows[np.array([least, greatest, middling]) // rows.shape[1]])
