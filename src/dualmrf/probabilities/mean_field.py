@@ -127,14 +127,18 @@ def _iterate(estimation: Estimation, field: MeanField, share: float) -> None:
     """A step finds the bound of the q that it leaves, so the last q takes one more that does not move."""
     run, last = estimation.run, -math.inf
     status: Status | None = None
-    estimation.estimate(None, field.q, last)
+
+    def show(bound: float) -> None:
+        estimation.estimate(None, field.q.copy() if run.has_callback else field.q, bound)  # q moves in place
+
+    show(last)
     while True:
         status = status or run.has_reached_limits(_USUAL_ITERATIONS)
         bound, change = field.step(0 if status else share)
         run.iteration += not status
         estimation.state = _Distributions(field.q)
         estimation.bound(lower=bound)
-        estimation.estimate(None, field.q, bound)
+        show(bound)
         estimation.report()
         if status:
             run.stop(status)

@@ -157,6 +157,11 @@ class Run:
         self._progress = progress if self._callback else None
 
     @property
+    def has_callback(self) -> bool:
+        """Whether a user sees the progress, and may keep its arrays."""
+        return self._callback is not None
+
+    @property
     def _root(self) -> "Run":
         return self._parent._root if self._parent else self
 

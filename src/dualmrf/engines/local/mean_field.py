@@ -78,28 +78,29 @@ class ParallelField(MeanField):
             for_each(self._start, long_range.blocks, thread_count())
 
     def step(self, share: float) -> Step:
-        model, unary, q, lanes = self._model, self._unary, self._rows, self._long_range.lanes
+        model, q, lanes = self._model, self._rows, self._long_range.lanes
         near = lattice_fields(model, model.lattice, q) if model.lattice else None
         nodes = self._long_range.spread(q)
         check_time()
 
         def move(points: slice) -> tuple[float, float, float]:
-            fields = self._long_range.fields_at(points, nodes, q)
+            unary, fields = self._unary_at(points), self._long_range.fields_at(points, nodes, q)
             if near is not None:
                 fields[:, : model.max_labels] += near[points]
-            energy, size = free_energy(unary[points], fields, q[points], lanes)
-            return (
-                energy,
-                size,
-                share and respond(unary[points], fields, self.temperature, share, q[points], lanes),
-            )
+            energy, size = free_energy(unary, fields, q[points], lanes)
+            change = respond(unary, fields, self.temperature, share, q[points], lanes) if share else 0.0
+            return energy, size, change
 
         energies, sizes, changes = zip(*for_each(move, self._long_range.blocks, thread_count()), strict=True)
         return Step(self._bound(math.fsum(energies), sum(sizes)), max(changes))
 
     def _start(self, points: slice) -> None:
         fields = self._long_range.zeros(points, self.q.dtype)
-        respond(self._unary[points], fields, 1.0, 1.0, self._rows[points], self._long_range.lanes)
+        respond(self._unary_at(points), fields, 1.0, 1.0, self._rows[points], self._long_range.lanes)
+
+    def _unary_at(self, points: slice) -> Floats:
+        """No coarser than q, since the kernels add in the costs' precision, and the bound trusts q's."""
+        return self._unary[points].astype(np.result_type(self._unary, self.q), copy=False)
 
 
 class SequentialField(MeanField):
