@@ -25,6 +25,7 @@ from dualmrf.runtime.threads import for_each
 
 _ROUNDS = 1
 _MOST_CORRECTION = 5.0  # nats, so that a network that is sure has the last word
+_SHARE_OF_LEAD = 0.5  # nor more than this share of the network's usual lead, for one that is never very sure
 _STEP = np.float32(1 / 32)  # in which corrections are kept, as a byte each
 
 
@@ -72,6 +73,7 @@ def _corrected(scene: Scene, scores: Scores, known: Ints, weights: Weights) -> C
     require_memory(size * (count + 2), "correcting the scores")
     votes = Votes(scene)
     own = scores.costs(votes.voters).astype(float)
+    most = _most_correction(own[votes.is_counted])
     marks = known.take(votes.voters)[:, None]
     own[(marks >= 0) & (marks != np.arange(count))] = np.inf
     shares = soft_row_minima(own)[1]
@@ -80,7 +82,8 @@ def _corrected(scene: Scene, scores: Scores, known: Ints, weights: Weights) -> C
 
     def corrections(cells: Ints, ayes: Floats) -> Ints:
         steps = np.empty(ayes.shape, np.uint8)
-        _in_steps(np.float32(weights.colours) * colours(cells) - np.float32(weights.long_range) * ayes, steps)
+        costs = np.float32(weights.colours) * colours(cells) - np.float32(weights.long_range) * ayes
+        _in_steps(costs, most, steps)
         return steps
 
     ayes = np.zeros(own.shape, np.float32)
@@ -100,14 +103,18 @@ def _corrected(scene: Scene, scores: Scores, known: Ints, weights: Weights) -> C
     )
 
 
+def _most_correction(costs: Floats) -> float:
+    """From the network's costs of some cells. Colour is to settle its doubts, and not to find new objects."""
+    best, second = np.sort(costs, axis=1)[:, :2].T
+    return min(_SHARE_OF_LEAD * float(np.median(second - best)), _MOST_CORRECTION) if len(costs) else 0.0
+
+
 @kernel
-def _in_steps(corrections: Floats, steps: Ints) -> None:
-    """How far each lies above the least in its row."""
+def _in_steps(corrections: Floats, most: float, steps: Ints) -> None:
+    """How far each lies above the least in its row, up to `most`."""
     for cell in range(len(steps)):
         low = corrections[cell, 0]
         for label in range(steps.shape[1]):
             low = min(low, corrections[cell, label])
         for label in range(steps.shape[1]):
-            steps[cell, label] = int(
-                min(corrections[cell, label] - low, _MOST_CORRECTION) * (1 / _STEP) + 0.5
-            )
+            steps[cell, label] = int(min(corrections[cell, label] - low, most) * (1 / _STEP) + 0.5)

@@ -15,12 +15,14 @@ from dualmrf.imaging.appearance import principal_axes
 from dualmrf.imaging.scene import Scene
 from dualmrf.imaging.scores import Scores
 from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.row_vectors import padded
 
 _VOTERS = 30_000
 _REACH = 0.08  # of the picture's mean side
 _LIKENESS = 0.03  # of the range of the colours, unless the noise is larger
 _DOUBT = 2.0  # the weight of the voters that a lone colour is assumed to have, who say nothing
+_STEEP = 3.0  # likenesses per cell: a slope of the colours at which the votes count half
 
 
 class Votes:
@@ -61,16 +63,19 @@ class Votes:
         """(voters, classes), between -1 and 1."""
         sums = np.zeros((len(self.voters), self._nodes.shape[1]), np.float32)
         self._alike.add_rows(self._nodes, slice(None), 1.0, sums)
-        return self._excess(sums, self._usual)
+        return self._excess(self.voters, sums, self._usual)
 
     def at(self, cells: Ints) -> Floats:
         """(cells, classes), likewise."""
         usual = Scores(self._usual.reshape(*self._counts, -1), self._shape, lambda rows: rows).costs(cells)
-        return self._excess(self._alike.rows_at(self._nodes, self._features(cells)), usual)
+        return self._excess(cells, self._alike.rows_at(self._nodes, self._features(cells)), usual)
 
-    def _excess(self, sums: Floats, usual: Floats) -> Floats:
-        turnout = sums[:, self._classes, None]
-        return np.asarray((sums[:, : self._classes] - turnout * usual) / (turnout + np.float32(_DOUBT)))
+    def _excess(self, cells: Ints, sums: Floats, usual: Floats) -> Floats:
+        """On an edge it counts less: mixed colours are common near a small object, and would swell it."""
+        turnout, slopes = sums[:, self._classes, None], np.zeros(len(cells), np.float32)
+        _squared_slopes(self._pixels, np.array(self._shape), cells, slopes)
+        discounts = 1 + slopes[:, None] / (_STEEP * self._likeness) ** 2
+        return np.asarray((sums[:, : self._classes] - turnout * usual) / ((turnout + _DOUBT) * discounts))
 
     def _colours(self, cells: Ints) -> Floats:
         colours = self._pixels.take(cells, axis=0)
@@ -83,3 +88,21 @@ class Votes:
             features[:, axis] = places * self._steps[axis]
         features[:, len(self._shape) :] = colours / self._likeness
         return features
+
+
+@kernel
+def _squared_slopes(pixels: Floats, shape: Ints, cells: Ints, slopes: Floats) -> None:
+    """Add the mean over the channels of the squared gradient, by central differences."""
+    stride, scale = len(pixels), np.float32(0.25 / pixels.shape[1])
+    for length in shape:
+        span, stride = stride, stride // length
+        first = end = 0  # the cells that differ from this one only along this axis and later ones
+        for at, cell in enumerate(cells):
+            if not first <= cell < end:
+                first = cell - cell % span
+                end = first + span
+            behind = cell - stride if cell - stride >= first else cell
+            ahead = cell + stride if cell + stride < end else cell
+            for channel in range(pixels.shape[1]):
+                change = pixels[ahead, channel] - pixels[behind, channel]
+                slopes[at] += scale * change * change
