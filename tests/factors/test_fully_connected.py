@@ -167,6 +167,15 @@ def test_it_is_saved_and_pickled(tmp_path):
         assert twin.energy(labels) == model.energy(labels)
 
 
+@pytest.mark.parametrize("name", ["model.uai", "model.LG"])
+def test_other_formats_list_the_pairs_or_say_why_not(tmp_path, name):
+    model, labels = picture((6, 7), labels=3), np.random.default_rng(0).integers(3, size=42)
+    dm.write(model, tmp_path / name)
+    assert dm.read(tmp_path / name).energy(labels) == pytest.approx(model.energy(labels))
+    with pytest.raises(dm.FormatError, match=r"write a \.mrf"):
+        dm.write(picture((70, 70)), tmp_path / name)
+
+
 def test_features_far_from_the_origin_keep_their_precision():
     points, labels = np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) % 2
     model = dm.Model([2] * 30)

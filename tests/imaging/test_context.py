@@ -1,5 +1,8 @@
 """Colours and long-range votes correct a network's scores, and do no harm where it is blank."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -93,3 +96,33 @@ def test_weights_are_learnt_from_masks():
 def test_bad_weights_are_refused(keywords):
     with pytest.raises(ValueError, match=r"long_range|colours"):
         dm.segment(np.eye(9), **{"logits": np.eye(9), **keywords})
+
+
+def spots(seed, side=200):
+    """Twenty small discs."""
+    centres = np.zeros((side, side), bool)
+    centres[tuple(np.random.default_rng(seed).integers(side, size=(2, 20)))] = True
+    return ndimage.distance_transform_edt(~centres) < 8
+
+
+@pytest.mark.parametrize("has_look_alikes", [False, True])
+def test_small_bright_objects_are_neither_swollen_nor_invented(has_look_alikes):
+    truth = spots(0)
+    light = 100 + 500 * ndimage.gaussian_filter(1.0 * (truth | (spots(1) & has_look_alikes)), 1)
+    image = np.random.default_rng(0).poisson(light)[..., None]
+    logits = 8 * ndimage.gaussian_filter(1.0 * truth, 1.5) - 4
+    assert errors(image, truth, logits=logits) < 0.06 * truth.sum()
+
+
+def test_one_pixel_is_a_picture_too():
+    assert dm.segment(np.ones((1, 1)), logits=[[2.0]]).labels.tolist() == [[1]]
+
+
+def test_one_thread_corrects_the_scores_if_so_asked():
+    lines = [
+        "import threading, numpy as np, dualmrf as dm",
+        "image = np.random.default_rng(0).normal(size=(400, 400))",
+        "dm.Segmenter(image, logits=image + 2, threads=1).solve()",
+        "assert threading.active_count() == 1",
+    ]
+    subprocess.run([sys.executable, "-c", ";".join(lines)], check=True)

@@ -51,3 +51,19 @@ def test_it_goes_on_from_a_start_and_leaves_that_alone():
         dm.marginals(model, "mean-field", max_iterations=5).probabilities
     )
     assert (first.probabilities == kept).all()
+
+
+@pytest.mark.parametrize("method", ["mean-field", "trw", "bp"])
+@pytest.mark.parametrize("weight", [0, 1e-9])
+def test_float32_costs_do_not_lift_the_bound(method, weight):
+    for seed in range(10):
+        unary = np.random.default_rng(seed).normal(size=(3, 3, 3)).astype(np.float32)
+        log_z = np.log(np.exp(-unary.astype(float)).sum(axis=-1)).sum()  # which the edges only lower
+        assert log_z - 1e-6 < dm.marginals(dm.grid(unary, weights=weight), method).log_z_lower <= log_z
+
+
+def test_a_callback_can_keep_the_probabilities_of_each_step():
+    model, seen = dm.grid(np.random.default_rng(0).normal(size=(4, 4, 2))), []
+    dm.marginals(model, "mean-field", max_iterations=3, callback=seen.append)
+    first = dm.marginals(model, "mean-field", max_iterations=1)
+    assert (seen[0].probabilities == first.probabilities).all()

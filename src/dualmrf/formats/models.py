@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from dualmrf.factors.fully_connected import MOST_LISTED
 from dualmrf.formats import uai
 from dualmrf.formats.bif import read_bif, write_bif
 from dualmrf.formats.cfn import read_cfn
@@ -15,6 +16,7 @@ from dualmrf.formats.opengm import read_hdf5
 from dualmrf.formats.streams import format_suffix
 from dualmrf.formats.toulbar2_writers import write_cfn, write_wcsp
 from dualmrf.formats.wcsp import read_wcsp
+from dualmrf.model.long_range import has_long_range, with_pairs_listed
 from dualmrf.model.model import Model
 from dualmrf.runtime.files import FormatError, PathLike
 
@@ -81,4 +83,8 @@ def write(model: Model, path: PathLike) -> None:
         raise FormatError(path, f"the name must end in one of {', '.join(_WRITERS)}, to say the format")
     if format_suffix(path) == ".mrf" and not str(path).lower().endswith(".mrf"):
         raise FormatError(path, "a .mrf file is an archive already, and cannot be compressed again")
+    if has_long_range(model) and format_suffix(path) != ".mrf":
+        if model.num_variables > MOST_LISTED:
+            raise FormatError(path, "a fully connected term has too many pairs to list; write a .mrf file")
+        model = with_pairs_listed(model)
     _WRITERS[format_suffix(path)](model.for_reading(), path)

@@ -25,7 +25,7 @@ from dualmrf.runtime.threads import for_each
 
 _ROUNDS = 1
 _MOST_CORRECTION = 5.0  # nats, so that a network that is sure has the last word
-_SHARE_OF_LEAD = 0.5  # nor more than this share of the network's usual lead, for one that is never very sure
+_SHARE_OF_LEAD = 0.7  # nor more than this share of the network's usual lead, for one that is never very sure
 _STEP = np.float32(1 / 32)  # in which corrections are kept, as a byte each
 
 

@@ -26,7 +26,7 @@ from dualmrf.probabilities.api import marginals
 from dualmrf.probabilities.estimation import Marginals
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.clock import clock
-from dualmrf.runtime.run import Limits, Status, check_number
+from dualmrf.runtime.run import Limits, Status, check_number, on_threads
 
 _BOX_ROUNDS = 5
 _CUT_SHORT = Status.INTERRUPTED, Status.TIME_LIMIT
@@ -62,6 +62,7 @@ class Segmenter:
         neighbours: 4 or 8 (the default) in a picture, and 6 (the default), 18 or 26 in a volume.
         has_channels: by default, a last axis of up to 4 is taken for channels.
         keeps_flows: False saves memory, and makes each stroke as slow as the first solve.
+        threads: for correcting the scores, and the default of `solve`. All cores by default.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class Segmenter:
         neighbours: int | None = None,
         has_channels: bool | None = None,
         keeps_flows: bool = True,
+        threads: int | None = None,
     ) -> None:
         sources = {"probabilities": probabilities, "logits": logits, "labels": labels, "classes": classes}
         given = [name for name, value in sources.items() if value is not None]
@@ -105,13 +107,11 @@ class Segmenter:
         kind, found = self._read_evidence(probabilities, logits, labels, classes)
         smoothing = _USUAL_SMOOTHING[kind][len(scene.shape) - 2] if smoothing is None else smoothing
         check_number("smoothing", smoothing, 0)
-        self._context = self._context_for(
-            long_range,
-            colours,
-            smoothing,
-            [*_classes_in(area), *_classes_in(inside), *_outer_classes(inside)],
-        )
-        found = self._context.evidence(self._known) if self._context else found
+        named = [*_classes_in(area), *_classes_in(inside), *_outer_classes(inside)]
+        self._threads = threads
+        with on_threads(threads):
+            self._context = self._context_for(long_range, colours, smoothing, named)
+            found = self._context.evidence(self._known) if self._context else found
         self._evidence = found or self._fit_classes(classes or 0, smoothing)
         weights = scene.weights(smoothing, has_contrast=classes is None)
         if kind == "scores" and len(scene.shape) == 2:  # a volume's smoothing is too weak to need it
@@ -169,7 +169,8 @@ class Segmenter:
     def relearn(self) -> None:
         """Learn each class's colours from all strokes so far. The next solve starts afresh."""
         if self._context:
-            found = self._context.evidence(self._known)
+            with on_threads(self._threads):
+                found = self._context.evidence(self._known)
         elif self._evidence.colours is None:
             raise ValueError("only colours that were learnt from the image can be learnt again")
         else:
@@ -189,7 +190,7 @@ class Segmenter:
         With a box, the first call estimates colours and labels in turn, and certifies the last round.
         If it is cut short, the next call goes on with that.
         """
-        began = clock()
+        began, threads = clock(), self._threads if threads is None else threads
 
         def solve_once() -> Result:
             left = None if time_limit is None else max(time_limit - (clock() - began), 0)
@@ -267,7 +268,7 @@ class Segmenter:
         for name, weight, usual in zip(Weights._fields, (long_range, colours), USUAL_WEIGHTS, strict=True):
             weights.append(usual * is_usual if weight is None else weight)
             check_number(name, weights[-1], 0)
-        if self._scores is None or not any(weights):
+        if self._scores is None or not any(weights) or self._scene.size == 1:
             return None
         return Context(self._scene, self._scores, Weights(*np.minimum(weights, 1e6).tolist()), named)
 

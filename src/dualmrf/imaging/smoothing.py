@@ -116,8 +116,8 @@ def wrong_cells(examples: Examples, trials: Sequence[Mapping[str, float]], threa
 
 
 def _wrong_cells(example: Example, trial: Mapping[str, Any], threads: int | None) -> int:
-    segmenter = Segmenter(example.image, keeps_flows=False, **{**example.keywords, **trial})
-    result, truth = segmenter.solve(threads=threads), np.asarray(example.truth)
+    segmenter = Segmenter(example.image, keeps_flows=False, threads=threads, **{**example.keywords, **trial})
+    result, truth = segmenter.solve(), np.asarray(example.truth)
     if result.status == Status.INTERRUPTED:
         raise KeyboardInterrupt
     return int(np.count_nonzero((result.labels != truth) & (truth >= 0) & (result.labels >= 0)))
@@ -131,7 +131,7 @@ def _likeliest_smoothing(examples: Examples, threads: int | None) -> float:
     for name, load in examples.items():
         example = load()
         try:
-            samples += _samples(example, math.ceil(_TILES / len(examples)))
+            samples += _samples(example, math.ceil(_TILES / len(examples)), threads)
         except ValueError as error:
             error.args = (f"{name}: {error}",)
             raise
@@ -146,9 +146,9 @@ def _likeliest_smoothing(examples: Examples, threads: int | None) -> float:
     return float(boundary / unary) if min(unary, boundary) > 0 else 1.0
 
 
-def _samples(example: Example, count: int) -> Iterator[tuple[GraphFeatures, Ints]]:
+def _samples(example: Example, count: int, threads: int | None) -> Iterator[tuple[GraphFeatures, Ints]]:
     """For up to that many tiles on true boundaries: one class against the rest, and the rest against it."""
-    segmenter = Segmenter(example.image, smoothing=1, keeps_flows=False, **example.keywords)
+    segmenter = Segmenter(example.image, smoothing=1, keeps_flows=False, threads=threads, **example.keywords)
     grid, rng = segmenter.lazy_grid, np.random.default_rng(0)
     truth = _checked_truth(example.truth, grid.lattice.shape, segmenter.num_classes, example.keywords)
     mixed = [box for box in tiles_of(truth.shape, _TILE_CELLS[truth.ndim]) if _has_boundary(truth[box])]

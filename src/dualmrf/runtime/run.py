@@ -335,6 +335,16 @@ def thread_count() -> int:
     return run.limits.thread_count if run else available_cores()
 
 
+@contextlib.contextmanager
+def on_threads(threads: int | None) -> Iterator[None]:
+    """Set `thread_count` for work before a solver's run. Unlike a run, this lets Ctrl-C through."""
+    outside = _CURRENT.set(_CURRENT.get() if threads is None else Run(Limits(threads=threads)))
+    try:
+        yield
+    finally:
+        _CURRENT.reset(outside)
+
+
 def check_memory(needed: float, purpose: str) -> None:
     """Raise TooLargeError if that many more bytes would pass that run's limit, or the machine's memory."""
     run = _CURRENT.get()
