@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.checks import as_integers, as_numbers
-from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.learning.samples.extra_factors import Call, WithFactors, checked_calls
+from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.run import check_memory
 
 _LARGEST_SQUARES = 1e100  # their sum is the quickest check, but float32 can overflow in it
@@ -69,6 +70,8 @@ class Sample(NamedTuple):
     listed: list[Ints] | None = None  # the cliques, where the shape does not tell
     num_labels: Ints | None = None
     feature_names: tuple[str, ...] | None = None  # of the nodes' features, if those came in a data frame
+    possible: Bools | None = None  # (nodes, classes), if some nodes' labels are given beforehand
+    factors: tuple[Call, ...] = ()  # its own; such a sample is alone in its batch
 
     @property
     def size(self) -> int:
@@ -77,6 +80,11 @@ class Sample(NamedTuple):
     @property
     def is_chain(self) -> bool:
         return self.kind in ("chain", "attributes")
+
+    @property
+    def is_path(self) -> bool:
+        """Whether its nodes form one line, with a start and an end."""
+        return self.is_chain or (self.kind == "grid" and len(self.shape) == 1)
 
     @property
     def signature(self) -> tuple[tuple[int, int], ...]:
@@ -106,6 +114,9 @@ def column_names(frame: Any) -> tuple[str, ...] | None:
 
 def as_sample(x: Any, outputs: tuple[int, ...] | None = None) -> Sample:
     """Check one item of X. `outputs` is the shape of the labels that go with a plain vector of features."""
+    if isinstance(x, WithFactors):
+        sample = as_sample(x.sample, outputs)
+        return sample._replace(factors=sample.factors + checked_calls(x.factors))
     if isinstance(x, GridFeatures):
         return _grid(x)
     if isinstance(x, GraphFeatures):
