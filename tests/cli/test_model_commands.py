@@ -78,6 +78,13 @@ def test_info_and_convert(run, tmp_path):
     assert "binary, pairwise" in run("info", "a.uai")[1] and run("convert", "a.uai", "a.uai")[0] == 2
 
 
+def test_info_describes_a_fully_connected_model(run):
+    model = dm.Model([2] * 5000)
+    model.add_dense(range(5000))
+    dm.write(model, "dense.mrf")
+    assert json.loads(run("info", "dense.mrf", "--json")[1])["structure"] == "fully connected"
+
+
 def test_commands_give_names(run):
     model = dm.Model([2, 2])
     model.set_names(["rain", "wind"], [["no", "yes"]] * 2)

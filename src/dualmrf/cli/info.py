@@ -13,6 +13,7 @@ from dualmrf.engines.network.layout import memory_to_pass_messages
 from dualmrf.factors.base import Ability
 from dualmrf.map.cuts import submodular_view
 from dualmrf.model.hypergraph import Hypergraph
+from dualmrf.model.long_range import has_long_range
 from dualmrf.model.model import Model
 from dualmrf.model.reduction import reduce_model
 from dualmrf.runtime.display import live_progress, print_fields, print_json
@@ -45,6 +46,8 @@ def _facts(model: Model) -> dict[str, object]:
         facts["objective"] = "maximised; the energy is its negative"
     if model.energy_limit < math.inf:
         facts["energy_limit"] = model.energy_limit
+    if has_long_range(model):  # its width is its size, and reducing it would list all the pairs
+        return facts | {"structure": "fully connected"}
     if (reduction := reduce_model(model, Ability.MINIMIZER)) is None:
         return facts | {"structure": "infeasible by its hard constraints"}
     reduced = reduction.model
