@@ -13,6 +13,7 @@ from dualmrf.engines.strips.contacts import find_contacts
 from dualmrf.engines.strips.extras import GridExtras, SavedExtras, extras_memory, suits_extras
 from dualmrf.engines.strips.kernels import TABLE, Packed, Workspace
 from dualmrf.engines.strips.layout import LANES, Strips
+from dualmrf.engines.strips.potts import RoundedPasses, rounded_memory, suits_rounding
 from dualmrf.engines.strips.transfers import Source
 from dualmrf.model.lattice import Lattice
 from dualmrf.model.model import Model
@@ -76,10 +77,8 @@ class GridAscent:
         num_labels, directions = model.lattice.num_labels, len(strips.offsets)
         inner_shapes = (num_labels,), (num_labels, directions - 1), (2, directions)
         shapes = [(strips.number, strips.duration, *inner, LANES) for inner in inner_shapes]
-        limits.require_memory(
-            4 * sum(map(math.prod, shapes)) + 40 * model.num_variables + extras_memory(model),
-            "message passing",
-        )
+        memory = 4 * sum(map(math.prod, shapes)) + 40 * model.num_variables + extras_memory(model)
+        limits.require_memory(memory, "message passing")
         self._threads = min(limits.thread_count, strips.number, 1 + model.unary.size // _ENTRIES_PER_THREAD)
         self._extras = GridExtras(model, strips, limits) if model.added_groups else None
         none = np.zeros(0, np.int64)
@@ -91,9 +90,17 @@ class GridAscent:
         self._single = self._workspaces(np.float32)
         self._double = self._workspaces(np.float64)
         self._walk(kernels.pack, self._single, self._source, self._packed)
+        has_room = limits.has_memory(memory + rounded_memory(self._packed))
+        self._may_round = has_room and not self._extras and suits_rounding(self._lattice)
+        self._rounded: RoundedPasses | None = None
 
     def sweep(self, count: int) -> None:
         """Run `count` passes forward and back. The other factors have their turn after each."""
+        while count and self._may_round:
+            self._sweep_rounded()
+            count -= 1
+        if count == 0:
+            return
         for _ in range(count if self._extras else 1):
             passes = 1 if self._extras else count
             self._walk(kernels.sweep, self._single, self._packed, self._contacts, passes)
@@ -106,6 +113,7 @@ class GridAscent:
         They are for factors that the caller keeps. A model that has other factors cannot do this.
         """
         contacts, touched = find_contacts(self._model, self._strips, variables, np.float32, shares)
+        self._stop_rounding()
         self._walk(kernels.sweep, self._single, self._packed, contacts, 1)
         places = touched.in_beliefs[:, None] + LANES * np.arange(self._lattice.num_labels)
         return np.divide(contacts.beliefs.take(places), self._source.scale, dtype=float)
@@ -127,6 +135,7 @@ class GridAscent:
     def _certify(self) -> float:
         """The bound. The packed unary costs are left with the forward messages added."""
         sums, others = np.zeros((self._strips.number, 2, LANES)), 0.0
+        self._write_duals()
         if self._extras:
             self._extras.lower_unary(self._source, self._packed.unary)
             others = self._extras.bound()
@@ -156,6 +165,7 @@ class GridAscent:
     @property
     def state(self) -> SavedChainDuals:
         """The chain duals and the other factors' duals, in the form that `resume` takes."""
+        self._write_duals()
         extras = self._extras.state if self._extras else None
         return SavedChainDuals(self._strips, self._packed.chain_duals, self._source.scale, extras)
 
@@ -167,9 +177,24 @@ class GridAscent:
             ratio = self._source.scale / state.scale
             if 2.0**-30 < ratio < 2.0**30:  # otherwise the costs have changed beyond recognition
                 np.multiply(state.chain_duals, ratio, out=chain_duals)
+                self._rounded, self._may_round = None, False  # it would blur duals that have converged
             if self._extras and state.extras:
                 self._extras.resume(state.extras, self._model)
                 self._extras.lower_unary(self._source, self._packed.unary)
+
+    def _sweep_rounded(self) -> None:
+        if self._rounded is None:
+            self._rounded = RoundedPasses(self._strips, self._packed, self._single[0].cap, self._threads)
+        if not self._rounded.sweep():
+            self._stop_rounding()
+
+    def _stop_rounding(self) -> None:
+        self._write_duals()
+        self._rounded, self._may_round = None, False
+
+    def _write_duals(self) -> None:
+        if self._rounded:
+            self._rounded.write_duals()
 
     def _choose(self, labels: Ints, is_decoding: bool) -> Ints:
         """Update the labels of all cells in place, and return those of the variables."""

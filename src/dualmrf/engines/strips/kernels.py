@@ -29,7 +29,7 @@ from dualmrf.runtime.rounding import round_down, round_to_nearest
 from dualmrf.runtime.simd import Vector, absolute, entry, lane, lesser, load, prefetch, splat, store, where
 
 TABLE = 0  # as a power: the cost is not a distance
-_PREFETCH_LEAD = 4096  # entries
+PREFETCH_LEAD = 4096  # entries
 
 
 class Packed(NamedTuple):
@@ -173,7 +173,7 @@ def _share(
     An update stores the chain duals for the pass back. Otherwise `unary` gets the messages added.
     """
     last = len(places) - 1
-    fraction, lead = 1 / (last + 1), unary.size + _PREFETCH_LEAD
+    fraction, lead = 1 / (last + 1), unary.size + PREFETCH_LEAD
     for at in range(0, unary.size, LANES):
         coming = -lead - at if side else lead + at  # in the walk's order, which the processor then follows
         prefetch(unary, coming)
