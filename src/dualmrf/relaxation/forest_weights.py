@@ -35,14 +35,14 @@ def weighting_of_slots(graph: Hypergraph, slot_weights: Floats) -> Weighting:
 def balanced_weighting(graph: Hypergraph) -> Weighting:
     """The average of forests that each prefer the factors used least so far, until all are used."""
     parents = np.zeros(len(graph.variables))
-    uses = np.zeros(graph.num_factors)
+    uses = np.zeros(graph.num_factors, np.int32)
     count = 0
     wanted = min(_FEWEST_FORESTS, _FOREST_WORK / (len(parents) + 1))
     while not uses.all() or (count < wanted and uses.min(initial=count) < count):
         check_time()
-        is_parent = graph.parent_slots(-uses)
-        parents += is_parent
-        uses[graph.factors[is_parent]] += 1
+        slots = graph.rooted_forest(-uses.astype(np.min_scalar_type(-1 - count)))  # small integers sort fast
+        parents[slots] += 1
+        uses[graph.factors[slots]] += 1
         count += 1
     return weighting_of_slots(graph, parents / max(count, 1))
 

@@ -12,22 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dualmrf.engines.network.packing import CostPacker, padded
-from dualmrf.engines.network.program import (
-    Batch,
-    Jobs,
-    Operation,
-    Program,
-    longest_paths,
-    records_of,
-    split_into_jobs,
-)
+from dualmrf.engines.network.program import Batch, Jobs, Operation, Program, records_of, split_into_jobs
 from dualmrf.engines.network.senders import Sender, senders_of
+from dualmrf.engines.network.visiting import visiting_order
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import (
     Bools,
     Floats,
     Ints,
     aligned_zeros,
+    group_by,
     join,
     ranges,
     ranks_within,
@@ -39,6 +33,7 @@ from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.run import Limits, check_time
 
 _WIDEST_BELIEF = 1000  # in sum-product, in units of the largest cost; the kernel finds it at costs[0]
+_SOFT_WORK = 3  # of a sum-product message, in min-sum messages
 _BYTES_PER_TASK = 400  # per slot and per variable, for each copy of the layout
 
 
@@ -64,7 +59,7 @@ class Slots(NamedTuple):
     variables: Ints
     factors: Ints
     positions: Ints  # in the factor's scope
-    is_first: Bools  # no variable of the factor has a lower number
+    is_first: Bools  # no variable of the factor is visited earlier
     is_last: Bools
 
 
@@ -84,7 +79,8 @@ class Network:
         self.memory = _layout_memory(model, copies) + more_memory  # bytes
         limits.require_memory(self.memory, "message passing")
         self.groups = model.tables()
-        self.slots = self._list_slots()
+        turns, levels = visiting_order(model, self.groups)
+        self.slots = self._list_slots(turns)
         self.strides = padded(model.num_labels)
         self.degrees = np.bincount(self.slots.variables, minlength=model.num_variables)
         self.size = int(self.strides @ (self.degrees + 1)) + 2 * model.num_variables
@@ -92,9 +88,12 @@ class Network:
             raise TooLargeError(f"message passing needs {self.size:.3g} dual variables; the limit is 1.4e9")
 
         check_time()
-        self.jobs = self._place_variables()
+        order = self._place_variables(levels)
+        work = np.bincount(self.slots.variables, self.slot_work, model.num_variables).astype(np.int64) + 10
+        self.jobs = split_into_jobs(levels, work if temperatures is None else _SOFT_WORK * work, order)
         check_time()
-        self.slot_starts = self._place_slots()
+        ranks, variables = self._rank_slots(), self.slots.variables
+        self.slot_starts = self.block_starts[variables] + (ranks + 1) * self.strides[variables]
         packer = CostPacker(is_reloadable)
         if temperatures is not None:
             packer.reserve(
@@ -115,16 +114,14 @@ class Network:
                 None if temperatures is None else temperatures[self.slots.factors[slots[:, 0]]],
             )
             first_slot += slots.size
-        if temperatures is not None:  # each variable's own, in the order of its slots
-            in_blocks = np.lexsort((self.slot_starts, self.slots.variables))
-            first = packer.add_rows(temperatures[self.slots.factors[in_blocks]][None])
-            self.first_temperatures = first + starts_of(self.degrees)[:-1]
+        if temperatures is not None:
+            self.first_temperatures = self._pack_temperatures(temperatures, order, ranks, packer)
         self.memory += 8 * packer.size
         limits.require_memory(self.memory, "message passing")
         self.costs = packer.pack()
         self._packer = packer if is_reloadable else None  # it keeps large arrays alive
         scratch_size = max(packer.scratch_size, int(self.strides.max())) + 16
-        self.scratch = np.zeros((limits.thread_count, scratch_size))
+        self.scratch = aligned_zeros((limits.thread_count, (scratch_size + 7) & -8), np.float64)
 
     def reload_tables(self) -> None:
         """Lay out anew the numbers that were written into the groups' `data`. All programs stay valid."""
@@ -185,35 +182,40 @@ class Network:
         entries = [group.table_sizes(self.model.num_labels) for group in self.groups]
         return 10 + join(entries, float).clip(max=10_000).astype(np.int64)[self.slots.factors] // 4
 
-    def _list_slots(self) -> Slots:
+    def _list_slots(self, turns: Ints) -> Slots:
         scopes = [group.scopes for group in self.groups]
-        orders = row_lengths(scopes)
+        orders, visits = row_lengths(scopes), [turns.take(each) for each in scopes]
         return Slots(
             variables=join(scopes),
             factors=np.repeat(np.arange(len(orders)), orders),
             positions=ranks_within(orders),
-            is_first=join([each == functools.reduce(np.minimum, each.T)[:, None] for each in scopes], bool),
-            is_last=join([each == functools.reduce(np.maximum, each.T)[:, None] for each in scopes], bool),
+            is_first=join([each == functools.reduce(np.minimum, each.T)[:, None] for each in visits], bool),
+            is_last=join([each == functools.reduce(np.maximum, each.T)[:, None] for each in visits], bool),
         )
 
-    def _place_variables(self) -> Jobs:
-        """Lay the blocks out by level. Visiting levels in turn equals visiting variables in order."""
+    def _place_variables(self, levels: Ints) -> Ints:
+        """Lay the blocks out by level, and return that order. Like blocks in a row spare mispredictions."""
         count = self.model.num_variables
-        ordered = [np.sort(group.scopes, axis=1) for group in self.groups]
-        levels = longest_paths(join([s[:, :-1] for s in ordered]), join([s[:, 1:] for s in ordered]), count)
-        order = np.lexsort((self.degrees, self.strides, levels))
+        begun = np.bincount(self.slots.variables[self.slots.is_first], minlength=count)
+        order = np.lexsort((begun, self.degrees, self.strides, levels))
         self.block_starts = np.empty(count, np.int64)
         self.block_starts[order] = starts_of((self.strides * (self.degrees + 1))[order])[:-1]
-        work = np.bincount(self.slots.variables, self.slot_work, count).astype(np.int64) + 10
-        return split_into_jobs(levels, work, order)
+        return order
 
-    def _place_slots(self) -> Ints:
+    def _rank_slots(self) -> Ints:
         """In a block, slots go by the variable's place in their factor: first, between, last."""
         variables = self.slots.variables
-        order = np.argsort(3 * variables + self.slots.is_last - self.slots.is_first, kind="stable")
-        ranks = np.empty(len(order), np.int64)
-        ranks[order] = ranks_within(self.degrees)
-        return self.block_starts[variables] + (ranks + 1) * self.strides[variables]
+        keys = 3 * variables + 1 + self.slots.is_last - self.slots.is_first
+        ranks = np.empty(len(keys), np.int64)
+        ranks[group_by(keys, 3 * len(self.degrees))[0]] = ranks_within(self.degrees)
+        return ranks
+
+    def _pack_temperatures(self, temperatures: Floats, order: Ints, ranks: Ints, packer: CostPacker) -> Ints:
+        """List the slots' temperatures in the order of the blocks. Returns where each variable's begin."""
+        firsts, listed = np.empty(len(order), np.int64), np.empty(len(ranks))
+        firsts[order] = starts_of(self.degrees[order])[:-1]
+        listed[firsts[self.slots.variables] + ranks] = temperatures[self.slots.factors]
+        return firsts + packer.add_rows(listed[None])
 
 
 def by_width(function: object, records: Ints, jobs: Ints, phase: int) -> list[Batch]:

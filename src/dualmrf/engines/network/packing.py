@@ -10,6 +10,7 @@ from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.memory import TooLargeError
 
 _LARGEST_COMPARED_TABLE = 1024  # entries; larger ones are seldom equal by chance
+_SAMPLED_TABLES = 10_000  # if these all differ, sharing would save too little to look for it
 
 
 def padded(sizes: Ints) -> Ints:
@@ -143,13 +144,21 @@ def distinct_tables(group: Tables, sizes: Ints, may_change: bool) -> tuple[Ints,
     _, owners, table_of = np.unique(group.starts, return_index=True, return_inverse=True)
     if may_change or len(owners) == 1 or group.as_distances():
         return owners, table_of
-    shapes = sizes[owners]
-    first_equal, buckets = np.arange(len(owners)), np.full(2 * len(owners), -1)
-    _find_equal(
-        group.data.view(np.uint64), group.starts[owners], shapes, shapes.prod(axis=1), buckets, first_equal
-    )
-    is_first: Bools = first_equal == np.arange(len(owners))
-    return owners[is_first], (np.cumsum(is_first) - 1)[first_equal][table_of]
+    is_many = len(owners) > 2 * _SAMPLED_TABLES
+    if is_many and (_first_equals(group, sizes, owners[:: len(owners) // _SAMPLED_TABLES]) < 0).all():
+        return owners, table_of
+    first_equal = _first_equals(group, sizes, owners)
+    is_first: Bools = first_equal < 0
+    numbers = np.cumsum(is_first) - 1
+    return owners[is_first], np.where(is_first, numbers, numbers[first_equal])[table_of]
+
+
+def _first_equals(group: Tables, sizes: Ints, factors: Ints) -> Ints:
+    """For each of these factors, the place among them of an earlier one with an equal table, or -1."""
+    shapes, first_equal, buckets = sizes[factors], np.full(len(factors), -1), np.full(2 * len(factors), -1)
+    bits = group.data.view(np.uint64)
+    _find_equal(bits, group.starts[factors], shapes, shapes.prod(axis=1), buckets, first_equal)
+    return first_equal
 
 
 @kernel

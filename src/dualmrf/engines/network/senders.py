@@ -1,5 +1,6 @@
 """Chooses the kernel for each of a group's messages, and writes the records that it reads."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.run import check_time
 
 _CHEAP_POTENTIALS = 2_000_000  # entries; past this, shared tables stay shared
+_MANY_TABLES = 1000
+_FEW_NUMBERS = 4096  # combinations of weight and temperature, which stay in the cache
 
 
 class Sender(NamedTuple):
@@ -89,9 +92,10 @@ def _table_senders(
     """Each position gets a copy of the table with that axis last, so that messages read it in order."""
     owners, table_of = distinct_tables(group, sizes, packer.is_reloadable)
     is_soft = temperatures is not None
-    numbers = _pack_numbers(group, temperatures, packer)
+    numbers = _pack_numbers(group, temperatures, places, packer)
     kernels = soft_messages if is_soft else table_messages
     is_binary = (sizes == 2).all(axis=1) & (group.order <= 3)
+    is_small = _alike_small_pairs(sizes)
     senders = []
 
     def add(function: Callable[..., float], width: int, chosen: Bools, records: Ints) -> None:
@@ -107,9 +111,16 @@ def _table_senders(
         tables = pack_tables(
             group, sizes, owners, [*others, position], places[owners, position], is_large[owners], packer
         )
-        head = places[:, position], tables[table_of], numbers
+        head = places[:, position], tables[table_of], numbers[position]
         function = kernels.send_binary_pair if group.order == 2 else kernels.send_binary_triple
-        add(function, 2, is_binary, records_of(*head, *(places[:, axis] for axis in others)))
+        records = records_of(*head, *(places[:, axis] for axis in others))
+        if is_small:
+            packer.need_scratch(5 * soft_messages.PLANE)
+            senders.append(
+                Sender(Operation(kernels.send_small_pair, int(rows[0])), slots[:, position], records)
+            )
+            continue
+        add(function, 2, is_binary, records)
         if is_binary.all():
             continue
         function = kernels.send_pair if group.order == 2 else kernels.send_higher_order
@@ -124,12 +135,29 @@ def _table_senders(
     return senders
 
 
-def _pack_numbers(group: Tables, temperatures: Floats | None, packer: CostPacker) -> Ints:
-    """Where each factor's weight is, and after it for sum-product, T and 1 / T."""
-    if temperatures is not None:
-        return packer.add_rows(np.stack([group.weights, temperatures, 1 / temperatures], axis=1))
-    weights, weight_of = np.unique(group.weights, return_inverse=True)
-    return packer.add_rows(weights[:, None]).take(weight_of)
+def _alike_small_pairs(sizes: Ints) -> bool:
+    """Whether there are many tables, all 3×3 or all 4×4, so that compiling that shape in is worthwhile."""
+    return sizes.shape[1] == 2 and len(sizes) >= _MANY_TABLES and 3 <= sizes.min() == sizes.max() <= 4
+
+
+def _pack_numbers(group: Tables, temperatures: Floats | None, places: Ints, packer: CostPacker) -> list[Ints]:
+    """Per position, where each factor's weight is, and after it for sum-product, T and 1 / T.
+
+    A few different ones are shared. Otherwise each position has a copy, in the order of its messages.
+    """
+    columns = [group.weights] if temperatures is None else [group.weights, temperatures, 1 / temperatures]
+    rows, codes = np.stack(columns, axis=1), np.zeros(len(group), np.int64)
+    values = [np.unique(column) for column in columns[:2]]
+    if math.prod(map(len, values)) <= _FEW_NUMBERS:
+        for column, distinct in zip(columns, values, strict=False):
+            codes = codes * len(distinct) + distinct.searchsorted(column)
+        shared = np.zeros((codes.max() + 1, len(columns)))
+        shared[codes] = rows
+        return [packer.add_rows(shared).take(codes)] * group.order
+    starts = np.empty(places.shape[::-1], np.int64)
+    for position, order in enumerate(np.argsort(places.T, axis=1)):
+        starts[position, order] = packer.add_rows(rows.take(order, axis=0))
+    return list(starts)
 
 
 def _fits_unshared(entries: Ints, owners: Ints) -> bool:

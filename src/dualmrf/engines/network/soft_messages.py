@@ -25,6 +25,7 @@ from dualmrf.runtime.simd import (
 )
 from dualmrf.runtime.transcendental import exp, log
 
+PLANE = 128  # numbers of `scratch`
 _SMALLEST_MASS = 1e-250
 
 
@@ -105,6 +106,46 @@ def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width:
         target, table, numbers, columns, _, source, rows = fields(tasks, at, 7)
         _send(costs, table, numbers, rows, columns, duals, source, duals, target, width)
     return 0.0
+
+
+@kernel
+def send_small_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    """For tables of `width` rows and four columns.
+
+    A run of messages takes each step together, since one alone would leave the processor waiting on each exp.
+    In `scratch`, a plane holds four numbers for each. The first has their minima, and then each row has one.
+    """
+    for first in range(0, len(tasks), PLANE):
+        count = min(PLANE, len(tasks) - first)
+        for at in range(0, count, 4):
+            _stage_exponents(fields(tasks, first + at, 4), costs, duals, scratch, at, width)
+        for at in range(PLANE, PLANE + count, 8):
+            mass = exp(load(scratch, at, 8))
+            for row in range(1, width):
+                mass += exp(load(scratch, at + row * PLANE, 8))
+            store(scratch, at, mass)
+        for at in range(PLANE, PLANE + count, 8):
+            store(scratch, at, log(load(scratch, at, 8)))
+        for at in range(0, count, 4):
+            target, _, numbers, _ = fields(tasks, first + at, 4)
+            softening = load(scratch, PLANE + at, 4) * entry(costs, numbers + 1)
+            store(duals, target, softening - load(scratch, at, 4))
+    return 0.0
+
+
+@inline
+def _stage_exponents(
+    record: tuple[int, ...], costs: Floats, duals: Floats, scratch: Floats, at: int, rows: int
+) -> None:
+    _, table, numbers, source = record
+    weight, inverse_temperature = entry(costs, numbers), entry(costs, numbers + 2)
+    low = splat(np.inf, duals, 4)
+    for row in range(rows):
+        low = lesser(multiply_add(load(costs, table + 4 * row, 4), weight, entry(duals, source + row)), low)
+    for row in range(rows):
+        cost = multiply_add(load(costs, table + 4 * row, 4), weight, entry(duals, source + row))
+        store(scratch, at + (1 + row) * PLANE, (low - cost) * inverse_temperature)
+    store(scratch, at, low)
 
 
 @kernel

@@ -7,6 +7,7 @@ The upper bound, which holds for any λ, is that of `relaxation/reweighted_bound
 The method is that of Wainwright, Jaakkola and Willsky (2005).
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,14 @@ from dualmrf.engines.network.soft_oracles import SoftOracles
 from dualmrf.model.reduction import Reduction
 from dualmrf.relaxation.forest_weights import Weighting
 from dualmrf.relaxation.reweighted_bound import ReweightedBound
-from dualmrf.runtime.arrays import Bools, Floats, Ints, join, ranges, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, join, ranges, starts_of
+from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import Limits, Pace
+from dualmrf.runtime.simd import entry, fields, greater, prefetch
 from dualmrf.runtime.soft_minima import soft_minima
+
+_PREFETCH_LEAD = 48  # slots
+_LARGE = 1_000_000  # dual variables; an estimate then takes as long as four sweeps
 
 
 class Estimate(NamedTuple):
@@ -48,7 +54,9 @@ class SumProduct:
         more_memory = 300 * reduction.oracle_entries
         self.network = network = Network(model, limits, 2, weighting.rho[:tables], more_memory, is_reloadable)
         self.duals = network.new_duals()
-        self.pace = Pace(first=4, growth=1.5, longest=max(128, 10**7 // network.size))
+        self.pace = Pace(
+            first=4 if network.size < _LARGE else 8, growth=1.5, longest=max(128, 10**7 // network.size)
+        )
         slots, jobs = network.slots, network.jobs
         forward = self._pass(jobs, slots.is_first, onward_slots(network, slots.is_last, is_forward=True))
         backward = self._pass(
@@ -68,7 +76,7 @@ class SumProduct:
             before = self.duals.copy()
             self.network.run(self._program, self.duals)
             if self._oracles:
-                self._oracles.update(self.read_messages()[1][len(self._places) :])
+                self._oracles.update(self.read_messages()[1][self._table_entries :])
                 self.load_unary(self.reduction.model.unary)
             if self.damping:
                 is_finite = np.isfinite(before) & np.isfinite(self.duals)
@@ -82,22 +90,21 @@ class SumProduct:
         """
         model = self.reduction.model
         to_factor, sent, beliefs = self.read_messages()
-        slot_minima, slot_probabilities = soft_minima(to_factor + sent, self._entry_starts, self._slot_rho)
+        excess = np.add(to_factor, sent, out=sent)
+        slot_minima, slot_probabilities = soft_minima(excess, self._entry_starts, self._slot_rho)
         minima, probabilities = soft_minima(beliefs, model.label_starts, 1.0)
         if not (np.isfinite(minima).all() and np.isfinite(slot_minima).all()):
             return None
-        excess = to_factor + sent - np.repeat(slot_minima, self._sizes)
-        is_possible = beliefs < np.inf
-        is_possible[self._labels[excess == np.inf]] = False
-        to_factor, excess = (np.where(is_possible[self._labels], each, 0) for each in (to_factor, excess))
-        kept = np.where(is_possible, model.unary - self._per_label(to_factor), np.inf)
+        is_possible, kept = beliefs < np.inf, model.unary.astype(float)
+        layout = self._variables, model.label_starts
+        residual = _compare(*layout, excess, slot_probabilities, probabilities, is_possible)
+        _reparametrise(*layout, slot_minima, is_possible, to_factor, excess, kept)
         factors = np.append(slot_minima[self._is_head], model.constant)
 
         own_weights = 1 - np.bincount(self._variables, self._slot_rho, model.num_variables)
         logs = np.log(probabilities, out=np.zeros(len(kept)), where=probabilities > 0)
         free_energies = np.where(is_possible, kept, 0) + np.repeat(own_weights, model.num_labels) * logs
         log_z = -float(factors.sum() + (probabilities * free_energies).sum())
-        residual = float(np.abs(slot_probabilities - probabilities[self._labels]).max(initial=0))
         unary = np.where(is_possible, model.unary - elsewhere, np.inf)
         upper = self._upper_bound(factors, unary, to_factor, excess, weight)
         return Estimate(probabilities, log_z, upper, residual)
@@ -133,7 +140,7 @@ class SumProduct:
         excess = np.where(is_used, to_factor + sent - np.repeat(slot_minima, self._sizes), 0)
         with np.errstate(divide="ignore"):  # oracles overstate their marginals, and here that is not safe
             understated = -np.log((marginals - 3 * MARGINAL_ERROR).clip(min=0))
-        excess[len(self._places) :] = understated[len(self._places) :]
+        excess[self._table_entries :] = understated[self._table_entries :]
         to_parents = np.where(is_used & np.repeat(shares == 1, self._sizes), excess, 0)
         costs = model.unary + self._per_label(to_parents - np.where(is_used, to_factor, 0))
         is_root = np.bincount(self._variables, 1 - shares, model.num_variables) == 0
@@ -215,16 +222,25 @@ class SumProduct:
 
     def _list_entries(self) -> None:
         """One entry per slot and label, those of the oracles last."""
-        model, network, slots = self.reduction.model, self.network, self.network.slots
+        model, slots = self.reduction.model, self.network.slots
         scopes = [self.reduction.free_variables(oracle.scope) for oracle in self.reduction.oracles]
         self._variables = join([slots.variables, *scopes])
         self._sizes = model.num_labels[self._variables]
         self._entry_starts = starts_of(self._sizes)
-        self._labels = ranges(model.label_starts[self._variables], self._sizes)
-        self._places = ranges(network.slot_starts, self._sizes[: len(slots.variables)])
+        self._table_entries = int(self._entry_starts[len(slots.variables)])
         positions = join([slots.positions, *(np.arange(len(scope)) for scope in scopes)])
         self._is_head = positions == 0
         self._slot_rho = self.weighting.rho[np.cumsum(self._is_head) - 1]
+
+    @functools.cached_property
+    def _labels(self) -> Ints:
+        """Each entry's place in the model's `unary`."""
+        return ranges(self.reduction.model.label_starts[self._variables], self._sizes)
+
+    @functools.cached_property
+    def _places(self) -> Ints:
+        """Where each of the tables' entries lies in `duals`."""
+        return ranges(self.network.slot_starts, self._sizes[: len(self.network.slot_starts)])
 
     def _per_label(self, entries: Floats, first: int = 0) -> Floats:
         labels = self._labels[first : first + len(entries)]
@@ -232,10 +248,14 @@ class SumProduct:
 
     def _read_tables(self) -> tuple[Floats, Floats, Floats]:
         """λ and μ per entry of the tables, and the beliefs without the oracles' messages."""
-        duals = np.concatenate([self.duals, self.duals])
-        self.network.run(self._reading, duals)
-        to_factor, sent = duals[self._places], -duals[self._places + self.network.size]
-        return to_factor, sent, self.reduction.model.unary + self._per_label(sent)
+        model, network = self.reduction.model, self.network
+        duals = aligned_zeros(2 * network.size, np.float64)
+        duals[: network.size] = self.duals
+        network.run(self._reading, duals)
+        (to_factor, sent), beliefs = np.empty((2, self._table_entries)), model.unary.astype(float)
+        layout = network.slots.variables, model.label_starts, network.slot_starts
+        _gather(*layout, duals[: network.size], duals[network.size :], to_factor, sent, beliefs)
+        return to_factor, sent, beliefs
 
     def read_messages(self) -> tuple[Floats, Floats, Floats]:
         """λ and μ per entry, and the beliefs."""
@@ -246,3 +266,57 @@ class SumProduct:
         from_oracles = self._oracles.outgoing(to_oracles)
         beliefs = from_tables + self._per_label(from_oracles, len(to_factor))
         return np.append(to_factor, to_oracles), np.append(sent, from_oracles), beliefs
+
+
+@kernel
+def _gather(
+    variables: Ints, label_starts: Ints, slot_starts: Ints, duals: Floats, negated: Floats,
+    to_factor: Floats, sent: Floats, beliefs: Floats,
+) -> None:  # fmt: skip
+    """List λ from `duals` and μ from `negated` by entry, and add each μ to its belief."""
+    at = 0
+    for slot in range(len(variables)):
+        coming = entry(slot_starts, min(slot + _PREFETCH_LEAD, len(variables) - 1))
+        prefetch(duals, coming)
+        prefetch(negated, coming)
+        begin, end = fields(label_starts, variables[slot], 2)
+        for label in range(begin, end):
+            place = entry(slot_starts, slot) + label - begin
+            to_factor[np.uint64(at)], sent[np.uint64(at)] = entry(duals, place), -entry(negated, place)
+            beliefs[np.uint64(label)] -= entry(negated, place)
+            at += 1
+
+
+@kernel
+def _compare(
+    variables: Ints, label_starts: Ints, marginals: Floats, slot_probabilities: Floats,
+    probabilities: Floats, is_possible: Bools,
+) -> float:  # fmt: skip
+    """Rule out the labels whose cost in some factor's marginal is inf, and return the residual."""
+    at, residual = 0, 0.0
+    for variable in variables:
+        begin, end = fields(label_starts, variable, 2)
+        for label in range(begin, end):
+            residual = greater(abs(entry(slot_probabilities, at) - entry(probabilities, label)), residual)
+            if entry(marginals, at) == np.inf:
+                is_possible[label] = False
+            at += 1
+    return residual
+
+
+@kernel
+def _reparametrise(
+    variables: Ints, label_starts: Ints, slot_minima: Floats, is_possible: Bools,
+    to_factor: Floats, marginals: Floats, unary: Floats,
+) -> None:  # fmt: skip
+    """Take λ from `unary`, and each slot's soft minimum from `marginals`. Impossible entries become 0."""
+    at = np.uint64(0)
+    for slot in range(len(variables)):
+        begin, end = fields(label_starts, variables[slot], 2)
+        for label in range(np.uint64(begin), np.uint64(end)):
+            if is_possible[label]:
+                marginals[at] -= slot_minima[slot]
+                unary[label] -= to_factor[at]
+            else:
+                marginals[at] = to_factor[at] = 0
+            at += np.uint64(1)

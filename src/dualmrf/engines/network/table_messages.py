@@ -52,6 +52,15 @@ def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width:
 
 
 @kernel
+def send_small_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
+    """For tables of `width` rows and four columns. A record ends with the other variable's slot."""
+    for at in range(0, len(tasks), 4):
+        target, table, weight_at, source = fields(tasks, at, 4)
+        _send_block(costs, table, entry(costs, weight_at), width, 4, duals, source, duals, target, 0, 4)
+    return 0.0
+
+
+@kernel
 def send_large_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     """Reading a large table takes longer than its arithmetic, so read only the rows that can matter.
 

@@ -75,7 +75,7 @@ class _Rounds:
         self.work = min(ROUND_WORK, 2e6 * (1 + self._count))
         problem, work = self._problem, self.work
         self._count += 1
-        if self._count <= _ROUNDS_ALONE:
+        if self._count <= _ROUNDS_ALONE or (self._moves and self._moves.should_wait(self._proof_work)):
             self._prove(work)
             return
         if self._moves:

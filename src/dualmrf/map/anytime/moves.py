@@ -22,7 +22,9 @@ WIDE_GAP = 1e-3  # relative; below it, expansion moves seldom find anything
 WORTH_A_CYCLE = 0.05  # of the gap, gained since the last cycle began
 _WORTH_A_RESTART, _MOST_VAIN_RESTARTS = 0.01, 3
 _LATEST_ROUND = 12
-_LARGE_MODEL = 2000  # variables
+_LARGE_MODEL, _VERY_LARGE_MODEL = 2000, 20_000  # variables
+_MOVES_WAITED = 100  # the proof's head start, in the work of one move
+_LEAST_ATTRACTIVE = 0.8  # tables of random costs give a half
 _OPENING_WORK = 4e8  # nanoseconds, roughly; Ctrl-C waits for the other thread
 _WORK_PER_SLOT, _WORK_PER_MOVE = 100, 3e5  # nanoseconds, roughly
 
@@ -66,6 +68,23 @@ class Moves:
             self._fuse_with_best(self._restarted)
             self._vain_restarts = 0 if problem.value < goal else self._vain_restarts + 1
             self._restarted = None
+
+    def should_wait(self, proof_work: float) -> bool:
+        """On a very large model whose edges do not attract, moves are slow and weak, and the proof goes first."""
+        is_early = self._problem.is_opening and proof_work < _MOVES_WAITED * self._move_work
+        return is_early and self._model.num_variables >= _VERY_LARGE_MODEL and not self._attracts
+
+    @functools.cached_property
+    def _attracts(self) -> bool:
+        """Whether nearly all of a sample of the 2×2 tables on two labels are submodular."""
+        model, verdicts = self._reduction.lowered.model, [np.ones(1, bool)]
+        for group in model.tables():
+            for factor in range(0, len(group) if group.order == 2 else 0, model.num_factors // 100 + 1):
+                table = group.table(factor, model.num_labels)
+                square = table[: min(table.shape), : min(table.shape)]
+                same = np.add.outer(square.diagonal(), square.diagonal())
+                verdicts.append((same <= square + square.T)[np.triu_indices(len(square), 1)])
+        return bool(np.concatenate(verdicts).mean() >= _LEAST_ATTRACTIVE)
 
     @property
     def wants_restart(self) -> bool:

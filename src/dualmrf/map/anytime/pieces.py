@@ -19,6 +19,9 @@ from dualmrf.runtime.arrays import Bools, Floats, Ints, group_by, largest_size, 
 from dualmrf.runtime.rounding import sum_down
 
 _MOST_ROUNDS = 30
+_MODEST = 4  # times the size of a small component
+_FEWEST_TO_BATCH = 64  # components
+_BATCH_SPAN = 16_384  # of variables' numbers
 
 
 class Piece(NamedTuple):
@@ -61,6 +64,20 @@ def pieces_of(graph: Hypergraph, leaders: Ints, variables: Bools, factors: Bools
 
     pieces = map(Piece, by_piece(variables, numbers), by_piece(factors, numbers[graph.first_variables]))
     return [piece for piece in pieces if len(piece.variables)]
+
+
+def _batched(leaders: Ints, small: int) -> Ints:
+    """Where there are very many components not far above `small`, give those with near leaders a common one.
+
+    Setting each of them up would take longer than solving it.
+    """
+    sizes = np.bincount(leaders, minlength=len(leaders))
+    modest = np.flatnonzero((sizes > small) & (sizes <= _MODEST * small))
+    if len(modest) < _FEWEST_TO_BATCH:
+        return leaders
+    batches, common = modest // _BATCH_SPAN, np.arange(len(leaders))
+    common[modest] = modest[batches.searchsorted(batches)]
+    return common[leaders]
 
 
 class Core:
@@ -114,7 +131,8 @@ class Core:
         )
         is_kept = reparametrisation.label_reduced_costs(self._factors) <= limits
         unary = np.where(is_kept, reparametrisation.unary_beside(self._factors), np.inf)
-        pieces = pieces_of(graph, leaders, self._variables, self._factors, self._settings.small_component)
+        small = self._settings.small_component
+        pieces = pieces_of(graph, _batched(leaders, small), self._variables, self._factors, small)
         pieces = [self._with_floor(each) for each in pieces]
         taken = [-math.nextafter(each.floor, math.inf) for each in pieces]
         return pieces, unary, sum_down(np.array([reparametrisation.bound, *taken]))

@@ -72,6 +72,7 @@ class Subproblem(Tracker[Ints]):
         self.upper_bound = math.inf
         self.engine: Sequential | None = None  # once the ascent has begun
         self.decoded: Ints | None = None  # its latest labelling of the reduced model
+        self.is_opening = True  # until the ascent and the cores have had their turn
         self._reduced: Ints | None = None  # the best labelling of the reduced model, if that is known
         self.keep_if_better(np.zeros(source.num_variables, np.int64), math.inf)
 
@@ -149,6 +150,7 @@ class _Stages:
             yield self._merge()
             yield self._eliminate_partly(0.5)
         yield self._solve_cores()
+        self._problem.is_opening = False
         yield self._shrink()
         yield self._split()
         yield self._eliminate_partly(0.1)
