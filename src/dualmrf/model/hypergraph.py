@@ -69,10 +69,19 @@ class Hypergraph(NamedTuple):
 
     def rooted_forest(self, gains: Floats) -> Ints:
         """The forest that takes factors greedily by their gain, as their parent slots from the roots down."""
+        return self.rooted(self.forest(gains))
+
+    def forest(self, gains: Floats | Ints) -> Bools:
+        """Which factors that forest takes: (factors,) -> (factors,)."""
         count, is_chosen = self.num_variables, np.zeros(self.num_factors, bool)
         _choose_forest(
             self, np.argsort(-gains, kind="stable"), np.arange(count), np.full(count, -1), is_chosen
         )
+        return is_chosen
+
+    def rooted(self, forest: Bools) -> Ints:
+        """The parent slots of a forest's factors, (factors,), from the roots down."""
+        count, is_chosen = self.num_variables, forest.copy()
         parents = np.empty(np.count_nonzero(is_chosen), np.int64)
         _root_forest(self, is_chosen, np.zeros(count, bool), np.empty(count, np.int64), parents)
         return parents

@@ -63,7 +63,7 @@ def sum_product(
         return None, converge(estimation, None, on_grid, damping).probabilities
     reduction = estimation.reduce_or_finish()
     graph = reduced_graph(reduction)
-    weighting = first_weighting(model, reduction, graph, rho)
+    weighting = first_weighting(model, reduction, graph, rho, estimation.limits.thread_count)
     for step in range(tighten + 1):
         engine = SumProduct(reduction, weighting, estimation.limits)
         last = converge(estimation, reduction, engine, damping)

@@ -4,6 +4,8 @@ A set of factors is a forest if its variable-factor graph has no cycle. Rooting 
 parent variable. Averaging rooted forests gives ρ, and the share of it for which each variable is the parent.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +15,11 @@ from dualmrf.model.hypergraph import Hypergraph, scope_of, slots_of
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import check_time
+from dualmrf.runtime.threads import for_each
 
 _FEWEST_FORESTS = 12
 _MOST_FORESTS = 400
+_FEWEST_FOR_THREADS = 50_000  # slots
 _FOREST_WORK = 2e7  # slots visited, past which no more forests are tried than are needed
 
 
@@ -32,18 +36,21 @@ def weighting_of_slots(graph: Hypergraph, slot_weights: Floats) -> Weighting:
     return Weighting(rho, slot_weights / rho[graph.factors].clip(min=1e-300))
 
 
-def balanced_weighting(graph: Hypergraph) -> Weighting:
+def balanced_weighting(graph: Hypergraph, threads: int = 1) -> Weighting:
     """The average of forests that each prefer the factors used least so far, until all are used."""
     parents = np.zeros(len(graph.variables))
-    uses = np.zeros(graph.num_factors, np.int32)
-    count = 0
+    uses, forest = np.zeros(graph.num_factors, np.int32), np.zeros(graph.num_factors, bool)
+    count, threads = 0, threads if len(parents) > _FEWEST_FOR_THREADS else 1
     wanted = min(_FEWEST_FORESTS, _FOREST_WORK / (len(parents) + 1))
     while not uses.all() or (count < wanted and uses.min(initial=count) < count):
         check_time()
-        slots = graph.rooted_forest(-uses.astype(np.min_scalar_type(-1 - count)))  # small integers sort fast
+        gains = -uses.astype(np.min_scalar_type(-1 - count))  # small integers sort in linear time
+        steps = [functools.partial(graph.forest, gains), functools.partial(graph.rooted, forest)]
+        forest, slots = for_each(operator.call, steps, threads)  # the one before is rooted meanwhile
         parents[slots] += 1
-        uses[graph.factors[slots]] += 1
+        uses += forest
         count += 1
+    parents[graph.rooted(forest)] += 1
     return weighting_of_slots(graph, parents / max(count, 1))
 
 

@@ -30,12 +30,14 @@ def checked_rho(model: Model, rho: ArrayLike | None, least: float = 1e-12) -> Fl
     return values
 
 
-def first_weighting(model: Model, reduction: Reduction, graph: Hypergraph, given: Floats | None) -> Weighting:
+def first_weighting(
+    model: Model, reduction: Reduction, graph: Hypergraph, given: Floats | None, threads: int = 1
+) -> Weighting:
     """Weights for the factors of `graph`, the reduced model's: from `checked_rho`, or else by default."""
     if given is None and model.lattice and not model.added_groups:
         given = np.array(1 / len(model.lattice.offsets))  # the lines along each direction are a forest
     if given is None:
-        return balanced_weighting(graph)
+        return balanced_weighting(graph, threads)
     if given.ndim == 0:
         return given_weighting(graph, np.full(graph.num_factors, given))
     # Factors that were merged add their weights. Those that stand in for a counting factor get the least.

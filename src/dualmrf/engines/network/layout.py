@@ -7,12 +7,14 @@ impossible has belief inf, and so does the padding.
 """
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from dualmrf.engines.network.packing import CostPacker, padded
-from dualmrf.engines.network.program import Batch, Jobs, Operation, Program, records_of, split_into_jobs
+from dualmrf.engines.network.program import Batch, Operation, Program, records_of, split_into_jobs
 from dualmrf.engines.network.senders import Sender, senders_of
 from dualmrf.engines.network.visiting import visiting_order
 from dualmrf.model.model import Model
@@ -31,7 +33,9 @@ from dualmrf.runtime.arrays import (
 )
 from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.run import Limits, check_time
+from dualmrf.runtime.threads import for_each
 
+_FEWEST_FOR_THREADS = 50_000  # slots
 _WIDEST_BELIEF = 1000  # in sum-product, in units of the largest cost; the kernel finds it at costs[0]
 _SOFT_WORK = 3  # of a sum-product message, in min-sum messages
 _BYTES_PER_TASK = 400  # per slot and per variable, for each copy of the layout
@@ -94,7 +98,7 @@ class Network:
         check_time()
         ranks, variables = self._rank_slots(), self.slots.variables
         self.slot_starts = self.block_starts[variables] + (ranks + 1) * self.strides[variables]
-        packer = CostPacker(is_reloadable)
+        packer = CostPacker(is_reloadable, limits.thread_count)
         if temperatures is not None:
             packer.reserve(
                 np.ones(1, np.int64),
@@ -156,6 +160,11 @@ class Network:
     def run(self, program: Program, duals: Floats, repeats: int = 1) -> Floats:
         """Run a program `repeats` times on `duals`, in place. Returns each step's last result."""
         return program.run(self.costs, duals, self.scratch, repeats)
+
+    def build(self, *builders: Callable[[], Program]) -> list[Program]:
+        """The builders' programs, which a large network makes side by side."""
+        threads = len(self.scratch) if len(self.slot_starts) > _FEWEST_FOR_THREADS else 1
+        return for_each(operator.call, list(builders), threads)
 
     def sends(self, chosen: Bools, slot_jobs: Ints, phase: int, shift: int = 0) -> list[Batch]:
         """Tasks that write, at each chosen slot, minus the factor's min-marginal without that slot's λ.

@@ -8,8 +8,11 @@ from dualmrf.factors.table import Tables, next_index
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, starts_of
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.memory import TooLargeError
+from dualmrf.runtime.simd import entry, prefetch
+from dualmrf.runtime.threads import in_ranges
 
 _LARGEST_COMPARED_TABLE = 1024  # entries; larger ones are seldom equal by chance
+_PREFETCH_LEAD = 16  # tables
 _SAMPLED_TABLES = 10_000  # if these all differ, sharing would save too little to look for it
 
 
@@ -21,7 +24,8 @@ def padded(sizes: Ints) -> Ints:
 class CostPacker:
     """Hands out places in one array of costs, which is allocated and filled once its size is known."""
 
-    def __init__(self, is_reloadable: bool = False) -> None:
+    def __init__(self, is_reloadable: bool = False, threads: int = 1) -> None:
+        self.threads = threads
         self.is_reloadable = is_reloadable  # so tables that are equal now must stay apart
         self.size = self.scratch_size = 0
         self._fillers: list[Callable[[Floats], None]] = []
@@ -75,17 +79,13 @@ def pack_tables(
     packer.need_scratch(2 * rows.max() + 16)
 
     def fill(costs: Floats, targets: Ints) -> None:
-        index = np.zeros(len(axes), np.int64)
-        _copy_tables(
-            group.data,
-            group.starts[owners[order]],
-            shapes,
-            strides,
-            costs,
-            targets + 2 * spans,
-            columns,
-            index,
-        )
+        sources, firsts = group.starts[owners[order]], targets + 2 * spans
+
+        def copy(begin: int, end: int) -> None:
+            part = [each[begin:end] for each in (sources, shapes, strides, firsts, columns)]
+            _copy_tables(group.data, *part, costs, np.zeros(len(axes), np.int64))
+
+        in_ranges(copy, len(owners), packer.threads)
         if spans.any():
             _note_row_ranges(
                 costs, targets[spans > 0], spans[spans > 0], shapes[spans > 0], columns[spans > 0]
@@ -102,20 +102,23 @@ def _copy_tables(
     starts: Ints,
     shapes: Ints,
     strides: Ints,
-    costs: Floats,
     targets: Ints,
     columns: Ints,
+    costs: Floats,
     index: Ints,
 ) -> None:
     last = shapes.shape[1] - 1
     for table in range(len(starts)):
-        target = targets[table]
+        coming = starts[min(table + _PREFETCH_LEAD, len(starts) - 1)]
+        for line in range(0, 24, 8):  # small tables lie scattered, and each takes little time
+            prefetch(data, coming + line)
+        target, step = targets[table], strides[table, last]
         while True:
             row = starts[table]
             for axis in range(last):
                 row += strides[table, axis] * index[axis]
             for label in range(shapes[table, last]):
-                costs[target + label] = data[row + label * strides[table, last]]
+                costs[np.uint64(target + label)] = entry(data, row + label * step)
             target += columns[table]
             if next_index(index, shapes[table], last) < 0:
                 break

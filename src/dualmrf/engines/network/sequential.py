@@ -31,8 +31,10 @@ class Sequential(NetworkAscent):
     def __init__(self, reduction: Reduction, limits: Limits) -> None:
         super().__init__(reduction, limits, copies=1)
         slots, jobs = self.network.slots, self.network.jobs
-        forward = self._pass(jobs, slots.is_first, slots.is_last, is_forward=True)
-        backward = self._pass(jobs.reversed(), slots.is_last, slots.is_first, is_forward=False)
+        forward, backward = self.network.build(
+            lambda: self._pass(jobs, slots.is_first, slots.is_last, is_forward=True),
+            lambda: self._pass(jobs.reversed(), slots.is_last, slots.is_first, is_forward=False),
+        )
         self._program, self._forward = forward.then(backward), forward
         self._minima: Floats = np.array([-np.inf])
 

@@ -26,8 +26,9 @@ from dualmrf.relaxation.reweighted_bound import ReweightedBound
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, join, ranges, starts_of
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import Limits, Pace
-from dualmrf.runtime.simd import entry, fields, greater, prefetch
+from dualmrf.runtime.simd import entry, fields, greater, load, prefetch, store
 from dualmrf.runtime.soft_minima import soft_minima
+from dualmrf.runtime.threads import in_ranges
 
 _PREFETCH_LEAD = 48  # slots
 _LARGE = 1_000_000  # dual variables; an estimate then takes as long as four sweeps
@@ -58,12 +59,14 @@ class SumProduct:
             first=4 if network.size < _LARGE else 8, growth=1.5, longest=max(128, 10**7 // network.size)
         )
         slots, jobs = network.slots, network.jobs
-        forward = self._pass(jobs, slots.is_first, onward_slots(network, slots.is_last, is_forward=True))
-        backward = self._pass(
-            jobs.reversed(), slots.is_last, onward_slots(network, slots.is_first, is_forward=False)
+        ahead = onward_slots(network, slots.is_last, is_forward=True)
+        behind = onward_slots(network, slots.is_first, is_forward=False)
+        self._reading, forward, backward = network.build(
+            self._reading_program,
+            lambda: self._pass(jobs, slots.is_first, ahead),
+            lambda: self._pass(jobs.reversed(), slots.is_last, behind),
         )
         self._program = forward.then(backward)
-        self._reading = self._reading_program()
         self._oracles = SoftOracles(reduction, weighting.rho[tables:]) if reduction.oracles else None
         self._list_entries()
 
@@ -242,9 +245,11 @@ class SumProduct:
         """Where each of the tables' entries lies in `duals`."""
         return ranges(self.network.slot_starts, self._sizes[: len(self.network.slot_starts)])
 
-    def _per_label(self, entries: Floats, first: int = 0) -> Floats:
-        labels = self._labels[first : first + len(entries)]
-        return np.bincount(labels, entries, len(self.reduction.model.unary)).astype(float, copy=False)
+    def _per_label(self, entries: Floats, slots: slice = slice(None)) -> Floats:
+        """The sums of these slots' entries, laid out like the model's `unary`."""
+        totals = np.zeros(self.reduction.model.unary.size)
+        _add_per_label(self._variables[slots], self.reduction.model.label_starts, entries, totals)
+        return totals
 
     def _read_tables(self) -> tuple[Floats, Floats, Floats]:
         """λ and μ per entry of the tables, and the beliefs without the oracles' messages."""
@@ -252,10 +257,11 @@ class SumProduct:
         duals = aligned_zeros(2 * network.size, np.float64)
         duals[: network.size] = self.duals
         network.run(self._reading, duals)
-        (to_factor, sent), beliefs = np.empty((2, self._table_entries)), model.unary.astype(float)
-        layout = network.slots.variables, model.label_starts, network.slot_starts
-        _gather(*layout, duals[: network.size], duals[network.size :], to_factor, sent, beliefs)
-        return to_factor, sent, beliefs
+        to_factor, sent = np.empty((2, self._table_entries))
+        layout, halves = (network.slot_starts, self._entry_starts), np.split(duals, 2)
+        gather = functools.partial(_gather, *layout, *halves, to_factor, sent)
+        in_ranges(gather, len(network.slot_starts), len(network.scratch))
+        return to_factor, sent, model.unary + self._per_label(sent, slice(len(network.slot_starts)))
 
     def read_messages(self) -> tuple[Floats, Floats, Floats]:
         """λ and μ per entry, and the beliefs."""
@@ -264,26 +270,34 @@ class SumProduct:
             return to_factor, sent, from_tables
         to_oracles = self._oracles.incoming(from_tables + self._oracles.totals())
         from_oracles = self._oracles.outgoing(to_oracles)
-        beliefs = from_tables + self._per_label(from_oracles, len(to_factor))
+        beliefs = from_tables + self._per_label(from_oracles, slice(len(self.network.slot_starts), None))
         return np.append(to_factor, to_oracles), np.append(sent, from_oracles), beliefs
 
 
 @kernel
 def _gather(
-    variables: Ints, label_starts: Ints, slot_starts: Ints, duals: Floats, negated: Floats,
-    to_factor: Floats, sent: Floats, beliefs: Floats,
+    slot_starts: Ints, entry_starts: Ints, duals: Floats, negated: Floats, to_factor: Floats, sent: Floats,
+    first: int, last: int,
 ) -> None:  # fmt: skip
-    """List λ from `duals` and μ from `negated` by entry, and add each μ to its belief."""
-    at = 0
-    for slot in range(len(variables)):
-        coming = entry(slot_starts, min(slot + _PREFETCH_LEAD, len(variables) - 1))
+    """For the slots from `first` to before `last`, list λ from `duals` and μ from `negated` by entry."""
+    for slot in range(first, last):
+        coming = entry(slot_starts, min(slot + _PREFETCH_LEAD, last - 1))
         prefetch(duals, coming)
         prefetch(negated, coming)
-        begin, end = fields(label_starts, variables[slot], 2)
+        begin, end = fields(entry_starts, slot, 2)
+        offset = entry(slot_starts, slot) - begin
+        for at in range(begin, end):
+            store(to_factor, at, load(duals, offset + at, 1))
+            store(sent, at, -load(negated, offset + at, 1))
+
+
+@kernel
+def _add_per_label(variables: Ints, label_starts: Ints, entries: Floats, totals: Floats) -> None:
+    at = 0
+    for variable in variables:
+        begin, end = fields(label_starts, variable, 2)
         for label in range(begin, end):
-            place = entry(slot_starts, slot) + label - begin
-            to_factor[np.uint64(at)], sent[np.uint64(at)] = entry(duals, place), -entry(negated, place)
-            beliefs[np.uint64(label)] -= entry(negated, place)
+            store(totals, label, load(totals, label, 1) + entry(entries, at))
             at += 1
 
 

@@ -70,7 +70,7 @@ class Moves:
             self._restarted = None
 
     def should_wait(self, proof_work: float) -> bool:
-        """On a very large model whose edges do not attract, moves are slow and weak, and the proof goes first."""
+        """On a very large model whose edges do not attract, moves are weak, and the proof goes first."""
         is_early = self._problem.is_opening and proof_work < _MOVES_WAITED * self._move_work
         return is_early and self._model.num_variables >= _VERY_LARGE_MODEL and not self._attracts
 
