@@ -21,7 +21,9 @@ class SampleBatch(SampleGraph):
     def __init__(
         self, samples: Sequence[Sample], schema: Schema, weights: Floats, is_listed: bool = False
     ) -> None:
-        super().__init__(samples, schema.states, schema.rho, weights, is_listed, schema.hidden_states)
+        super().__init__(
+            samples, schema.states, schema.rho, weights, is_listed, schema.hidden_states, schema.allowed
+        )
         self.schema = schema
         if schema.attributes is not None:
             tokens = [token for sample in samples for token in sample.features[0]]
@@ -33,16 +35,36 @@ class SampleBatch(SampleGraph):
             self.features.append(np.ones((self.shapes[1][0], 1)))
 
     def scores(self, weights: Floats) -> Floats:
-        """A new vector with the scores that the flat weights give."""
-        values, schema = self.new_values(), self.schema
-        for block, view in enumerate(self.views(values)):
-            find_scores(self.features[block], weights[schema.spans[block]], schema.pairs_of(block), view)
+        """A new vector with the scores that the flat weights give, and -inf for forbidden pairs."""
+        values = self.linear_scores(weights)
+        self.forbid_pairs(values)
         return values
+
+    def linear_scores(self, weights: Floats) -> Floats:
+        """The same with nothing forbidden: the map whose transpose is `add_sums`."""
+        values = self.new_values()
+        for block, view in enumerate(self.views(values)):
+            self.find_block_scores(block, weights, view)
+        return values
+
+    def find_block_scores(self, block: int, weights: Floats, scores: Floats) -> None:
+        """Fill in `scores` for a block, or if it has fewer rows, for the block's first nodes or cliques."""
+        schema, features = self.schema, self.features[block]
+        own = schema.symmetrized(block, weights[schema.spans[block]])
+        rows = features if len(scores) == features.shape[0] else features[: len(scores)]
+        find_scores(rows, own, schema.pairs_of(block), scores)
 
     def add_sums(self, marginals: Floats, sums: Floats) -> None:
         """Add Φ(marginals) to `sums`, which is laid out like the weights."""
+        schema = self.schema
         for block, view in reversed(list(enumerate(self.views(marginals)))):  # the last is still in the cache
-            add_sums(self.features[block], view, self.schema.pairs_of(block), sums[self.schema.spans[block]])
+            own = sums[schema.spans[block]]
+            if schema.is_symmetric and block:
+                directed = np.zeros(len(own))
+                add_sums(self.features[block], view, schema.pairs_of(block), directed)
+                own += schema.symmetrized(block, directed)
+            else:
+                add_sums(self.features[block], view, schema.pairs_of(block), own)
 
 
 def _stacked(matrices: Sequence[Any]) -> Any:
@@ -67,7 +89,8 @@ def group_samples(samples: Sequence[Sample], states: int, rho: float | None) -> 
     for at, sample in enumerate(samples):
         cliques = 0 if sample.is_chain else sum(each.shape[0] for each in sample.features[1:])
         size = sample.size * states + cliques * states**2
-        if size > _BATCH_ENTRIES / 4 or (is_binary_grid(sample, states, rho) and sample.size >= 256):
+        is_large = size > _BATCH_ENTRIES / 4 or (is_binary_grid(sample, states, rho) and sample.size >= 256)
+        if is_large or (size and sample.factors):
             yield [at]
         elif size:
             members, filled = open_groups.pop(sample.kind, ([], 0))
