@@ -29,6 +29,7 @@ from benchmarks.synthetic import NEED_REAL_DATA, write_stand_ins
 TABLES = {
     "grids": message_passing.grids,
     "passes": message_passing.passes,
+    "large_graphs": message_passing.large_graphs,
     "extras": extras.extras,
     "footprint": message_passing.footprint,
     "photographs": cuts.photographs,
