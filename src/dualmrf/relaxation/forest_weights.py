@@ -5,14 +5,14 @@ parent variable. Averaging rooted forests gives ρ, and the share of it for whic
 """
 
 import functools
-import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from dualmrf.certificate.round_off import COMPARISON_MARGIN, FOREST_WEIGHT_ERROR
 from dualmrf.model.hypergraph import Hypergraph, scope_of, slots_of
-from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import check_time
 from dualmrf.runtime.threads import for_each
@@ -45,8 +45,11 @@ def balanced_weighting(graph: Hypergraph, threads: int = 1) -> Weighting:
     while not uses.all() or (count < wanted and uses.min(initial=count) < count):
         check_time()
         gains = -uses.astype(np.min_scalar_type(-1 - count))  # small integers sort in linear time
-        steps = [functools.partial(graph.forest, gains), functools.partial(graph.rooted, forest)]
-        forest, slots = for_each(operator.call, steps, threads)  # the one before is rooted meanwhile
+        steps: list[Callable[[], Array]] = [
+            functools.partial(graph.forest, gains),
+            functools.partial(graph.rooted, forest),
+        ]
+        forest, slots = for_each(lambda step: step(), steps, threads)  # the one before is rooted meanwhile
         parents[slots] += 1
         uses += forest
         count += 1

@@ -82,8 +82,9 @@ def pack_tables(
         sources, firsts = group.starts[owners[order]], targets + 2 * spans
 
         def copy(begin: int, end: int) -> None:
-            part = [each[begin:end] for each in (sources, shapes, strides, firsts, columns)]
-            _copy_tables(group.data, *part, costs, np.zeros(len(axes), np.int64))
+            part, index = slice(begin, end), np.zeros(len(axes), np.int64)
+            tables = sources[part], shapes[part], strides[part]
+            _copy_tables(group.data, *tables, firsts[part], columns[part], costs, index)
 
         in_ranges(copy, len(owners), packer.threads)
         if spans.any():

@@ -258,7 +258,10 @@ class SumProduct:
         duals[: network.size] = self.duals
         network.run(self._reading, duals)
         to_factor, sent = np.empty((2, self._table_entries))
-        layout, halves = (network.slot_starts, self._entry_starts), np.split(duals, 2)
+        layout, halves = (
+            (network.slot_starts, self._entry_starts),
+            (duals[: network.size], duals[network.size :]),
+        )
         gather = functools.partial(_gather, *layout, *halves, to_factor, sent)
         in_ranges(gather, len(network.slot_starts), len(network.scratch))
         return to_factor, sent, model.unary + self._per_label(sent, slice(len(network.slot_starts)))

@@ -17,7 +17,7 @@ from dualmrf.engines.strips.kernels import PREFETCH_LEAD, Packed
 from dualmrf.engines.strips.layout import LANES, Strips, keep_in_step, next_ticket, position
 from dualmrf.engines.strips.transfers import Places, carry_over, receive
 from dualmrf.model.lattice import Lattice
-from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros, typical_size
+from dualmrf.runtime.arrays import Array, Floats, Ints, aligned_zeros, typical_size
 from dualmrf.runtime.jit import inline, kernel, tuple_setitem
 from dualmrf.runtime.pairs import (
     LARGEST,
@@ -56,7 +56,7 @@ def suits_rounding(lattice: Lattice) -> bool:
 
 def rounded_memory(packed: Packed) -> int:
     """At least the bytes that `RoundedPasses` takes."""
-    count = packed.unary.shape[2]
+    count: int = packed.unary.shape[2]
     return (packed.unary.nbytes + packed.chain_duals.nbytes) // count * (
         count // 2 + 1
     ) + packed.weights.nbytes
@@ -97,7 +97,7 @@ class RoundedPasses:
         self._is_written = True
 
 
-def _by_label(values: Floats | Ints) -> Floats | Ints:
+def _by_label(values: Array) -> Array:
     """(strips, duration, labels, ...) -> (vectors, labels, the rest)."""
     return values.reshape(values.shape[0] * values.shape[1], values.shape[2], -1)
 

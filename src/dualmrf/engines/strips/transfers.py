@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dualmrf.engines import convolution
 from dualmrf.engines.strips.layout import LANES, Strips, cell_at
-from dualmrf.runtime.arrays import Floats
+from dualmrf.runtime.arrays import Array, Floats
 from dualmrf.runtime.jit import inline, tuple_setitem
 from dualmrf.runtime.simd import Vector, entry, load, prefetch, shift, splat, store
 
@@ -20,7 +20,7 @@ class Source(NamedTuple):
 
 
 @inline
-def receive(strips: Strips, rings: Floats, carry: Floats, done: int, side: int) -> Places:
+def receive(strips: Strips, rings: Array, carry: Array, done: int, side: int) -> Places:
     """Find this step's messages in the rings, and move those that cross rows to their cell's lane."""
     num_labels, places, ring = carry.shape[2], strips.delays, 0
     for at in range(0, len(rings) if done == 0 else 0, LANES):
@@ -41,7 +41,7 @@ def receive(strips: Strips, rings: Floats, carry: Floats, done: int, side: int) 
 
 
 @inline
-def carry_over(strips: Strips, places: Places, rings: Floats, carry: Floats, done: int, side: int) -> None:
+def carry_over(strips: Strips, places: Places, rings: Array, carry: Array, done: int, side: int) -> None:
     """Keep the last lane's messages that cross rows, for the next strip."""
     for direction in range(len(places)):
         if strips.crossings[direction]:
