@@ -18,6 +18,7 @@ from benchmarks import (
     relaxation,
     scans,
     segmenting,
+    tiles,
     torch_layers,
 )
 from benchmarks.common import DATA
@@ -33,6 +34,11 @@ TABLES = {
     "expansion": cuts.expansion,
     "cardinality": cuts.cardinality,
     "boxes": cuts.boxes,
+    "tiled_cut": tiles.tiled_cut,
+    "tiled_labels": tiles.tiled_labels,
+    "tiled_traffic": tiles.tiled_traffic,
+    "tiled_failure": tiles.tiled_failure,
+    "tiled_billion": tiles.tiled_billion,
     "scan": scans.scan,
     "phantoms": segmenting.phantoms,
     "strokes": segmenting.strokes,
