@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 endif
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench
 
 demo: .venv/installed-plain
 	$(BIN)/python examples/stereo.py out/stereo.png
@@ -18,6 +18,10 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 -q
+
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . out/site
+	@echo "open out/site/index.html"
 
 # `make bench ONLY="grids map"` runs those tables alone. The benchmarks need Linux.
 bench: .venv/installed-bench

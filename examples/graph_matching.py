@@ -1,6 +1,12 @@
-"""Match two noisy copies of a point set, with SciPy's assignment solver as one subproblem."""
+"""Match two noisy copies of a point set, with SciPy's assignment solver as one subproblem.
+
+python examples/graph_matching.py [PICTURE]
+"""
+
+import sys
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree, distance_matrix
 
@@ -29,3 +35,14 @@ model.add_factor(range(COUNT), one_to_one)
 result = dm.minimize(model)
 print(f"{result.status}: energy {result.energy:.4f}, bound {result.lower_bound:.4f}")
 print(f"{np.count_nonzero(result.labels == truth)} of {COUNT} points matched rightly")
+
+if len(sys.argv) > 1:
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    before, after = figure.subplots(1, 2, subplot_kw={"xticks": [], "yticks": [], "aspect": "equal"})
+    colours = np.column_stack([points, 1 - points[:, 0]])
+    for axes, places in (before, points), (after, moved[result.labels]):
+        axes.plot(*places[edges].T, color="lightgrey", zorder=0)
+        axes.scatter(*places.T, c=colours, s=70)
+    before.set_title("points and their near neighbours")
+    after.set_title("a turned copy, coloured by partner")
+    figure.savefig(sys.argv[1], dpi=90)

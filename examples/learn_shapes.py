@@ -1,6 +1,12 @@
-"""Learn to find discs in noise, where each pixel alone tells little."""
+"""Learn to find discs in noise, where each pixel alone tells little.
+
+python examples/learn_shapes.py [PICTURE]
+"""
+
+import sys
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import dualmrf as dm
 
@@ -16,3 +22,16 @@ crf = dm.CRF().fit(X[:20], masks[:20])
 print(f"{crf.status_} in {crf.n_iter_} passes: objective {crf.objective_:.1f}, gap {crf.duality_gap_:.2f}")
 print(f"pixels right on new images: {crf.score(X[20:], masks[20:]):.1%}")
 print(f"and by a threshold: {np.mean((np.array(images[20:]) > 0.5) == masks[20:]):.1%}")
+
+if len(sys.argv) > 1:
+    panels = {
+        "a new image": images[20],
+        "a threshold": images[20] > 0.5,
+        "the CRF": crf.predict(X[20:21])[0],
+        "the truth": masks[20],
+    }
+    figure = Figure(figsize=(8, 2.3), layout="constrained")
+    for axes, (title, panel) in zip(figure.subplots(1, 4), panels.items(), strict=True):
+        axes.imshow(panel, cmap="gray")
+        axes.set(title=title, xticks=[], yticks=[])
+    figure.savefig(sys.argv[1], dpi=90)

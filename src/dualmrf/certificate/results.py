@@ -38,34 +38,34 @@ class ByName:
 class Progress:
     """What a callback of `minimize` is given."""
 
-    labels: Ints = field(repr=False)  # in the model's shape, with -1 outside a mask
-    energy: float  # of `labels`; inf if no feasible labelling has been found
-    lower_bound: float  # no labelling has a lower energy
-    gap: float  # energy - lower_bound
-    iteration: int
-    seconds: float
+    labels: Ints = field(repr=False)  #: in the model's shape, with -1 outside a mask
+    energy: float  #: of `labels`; inf if no feasible labelling has been found
+    lower_bound: float  #: no labelling has a lower energy
+    gap: float  #: energy - lower_bound
+    iteration: int  #: how many are done
+    seconds: float  #: since the call began
 
 
 @dataclass(frozen=True, eq=False)
 class Relaxed:
     """A solution of the LP relaxation."""
 
-    pseudomarginals: Floats = field(repr=False)  # (*shape, L), padded with zeros
-    value: float
-    inconsistency: float  # the largest disagreement between a factor and one of its variables
-    fixed: Bools | None = field(default=None, repr=False)  # where an optimum has the pseudomarginals' label
-    factors: list[Floats | None] | None = field(default=None, repr=False)  # on request, as in `factor_scopes`
+    pseudomarginals: Floats = field(repr=False)  #: (*shape, L), padded with zeros
+    value: float  #: the expected energy under them
+    inconsistency: float  #: the largest disagreement between a factor and one of its variables
+    fixed: Bools | None = field(default=None, repr=False)  #: where an optimum has their label
+    factors: list[Floats | None] | None = field(default=None, repr=False)  #: on request; see `factor_scopes`
 
 
 @dataclass(frozen=True, eq=False)
 class Result(Progress, ByName):
     """The answer of `minimize`. Pass it as `start` to go on from it."""
 
-    status: Status
-    method: str
-    history: History = field(repr=False)
-    relaxed: Relaxed | None = field(repr=False)  # from the methods that solve the relaxation
-    state: WarmStart | None = field(repr=False)  # the solver's own, for a warm start
+    status: Status  #: why the solver stopped
+    method: str  #: the one that ran, which `auto` may have chosen
+    history: History = field(repr=False)  #: the columns iteration, seconds, energy and lower_bound
+    relaxed: Relaxed | None = field(repr=False)  #: from the methods that solve the relaxation
+    state: WarmStart | None = field(repr=False)  #: the solver's own, for a warm start
 
     def __getitem__(self, variable: Any) -> Hashable:
         """The variable's state in `labels`: its name, or else its number."""

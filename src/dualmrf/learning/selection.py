@@ -28,7 +28,10 @@ def choose_l2(
     cv: Any = 3,
     sample_weight: ArrayLike | None = None,
 ) -> Choice:
-    """Each fold goes from the strongest l2 to the weakest, and each fit starts from the one before.
+    """Choose among `l2s` by cross-validation, and fit a copy of `crf` to all the data with the best.
+
+    It returns that `crf`, the `l2s` in descending order, and their `scores`, (l2s, folds).
+    Each fold goes from the strongest l2 to the weakest, and each fit starts from the one before.
 
     `cv` is a number of folds or a scikit-learn splitter. Ties go to the stronger l2.
     """

@@ -133,9 +133,10 @@ def frank_wolfe(
 ) -> Solution:  # fmt: skip
     """Minimise objective(x) -> (value, gradient) over the domain, from a point in it.
 
-    step: "line-search", or "standard" for 2 / (2 + t) with t = 1, 2, ...
-    variant: "plain", or "away" or "pairwise", which keep the vertices that they meet, and converge
-        linearly for a strongly convex function on a polytope. They need the line search.
+    Args:
+        step: "line-search", or "standard" for 2 / (2 + t) with t = 1, 2, ...
+        variant: "plain", or "away" or "pairwise", which keep the vertices that they meet, and converge
+            linearly for a strongly convex function on a polytope. They need the line search.
     """
     if variant not in VARIANTS or (variant != "plain" and step == "standard"):
         raise ValueError(f"variant must be plain, or with a line search away or pairwise, not {variant!r}")
@@ -169,7 +170,7 @@ def block_frank_wolfe(
     objective: Objective, domains: Sequence[Domain], starts: Sequence[ArrayLike], *,
     step: str = "line-search", seed: int = 0, **options: Unpack[Options],
 ) -> Solution:  # fmt: skip
-    """The same over a product of M domains, moving one at a time. x holds their vectors end to end.
+    """Frank-Wolfe over a product of M domains, moving one at a time. x holds their vectors end to end.
 
     An iteration is a pass over all of them in random order. The standard step is 2M / (2M + t).
     """

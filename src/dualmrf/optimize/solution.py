@@ -20,22 +20,22 @@ _USUAL_ITERATIONS = 10_000
 class Iterate:
     """What a callback is given."""
 
-    x: Any  # the point of this iteration
-    value: float  # the least so far
-    bound: float  # no point has a lower value; -inf where the method has no bound
-    gap: float
+    x: Any  #: the point of this iteration
+    value: float  #: the least so far
+    bound: float  #: no point has a lower value; -inf where the method has no bound
+    gap: float  #: value - bound
     iteration: int
     seconds: float
 
 
 @dataclass(frozen=True, eq=False)
 class Solution(Iterate):
-    """Here `x` is the best point."""
+    """The answer of a routine. It has the fields of an `Iterate`, and its `x` is the best point."""
 
-    status: Status
-    history: History = field(repr=False)
-    average: Any = field(repr=False)  # of the iterates, from dual decomposition and Frank-Wolfe
-    inconsistency: float  # the largest distance of a part's averaged copy from `average`
+    status: Status  #: why the routine stopped
+    history: History = field(repr=False)  #: the columns iteration, seconds, value and bound
+    average: Any = field(repr=False)  #: of the iterates, from dual decomposition and Frank-Wolfe
+    inconsistency: float  #: the largest distance of a part's averaged copy from `average`
 
 
 class Options(TypedDict, total=False):

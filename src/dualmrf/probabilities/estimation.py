@@ -27,25 +27,25 @@ COLUMNS = "log_z", "log_z_lower", "log_z_upper"  # of the history
 class MarginalsProgress:
     """What a callback of `marginals` is given."""
 
-    probabilities: Floats = field(repr=False)  # (*shape, L), padded with zeros
-    log_z: float  # the method's estimate
-    log_z_lower: float
-    log_z_upper: float
-    iteration: int
-    seconds: float
+    probabilities: Floats = field(repr=False)  #: (*shape, L), padded with zeros
+    log_z: float  #: the exact value, or the method's estimate
+    log_z_lower: float  #: a proved bound; -inf until a feasible labelling is known
+    log_z_upper: float  #: a proved bound; inf if the method has none
+    iteration: int  #: how many are done
+    seconds: float  #: since the call began
 
 
 @dataclass(frozen=True, eq=False)
 class Marginals(MarginalsProgress, ByName):
     """The answer of `marginals`. Pass it as `start` to go on from it."""
 
-    status: Status
-    method: str
-    marginal_error: float | None  # an estimate of the mean total variation from the truth, if there is one
-    log_z_interval: tuple[float, float] | None  # from sampling, with 99% confidence; not a proof
-    history: History = field(repr=False)
-    factors: list[Floats | None] | None = field(repr=False)  # on request, in the order of `factor_scopes`
-    rho: Floats | None = field(repr=False)  # that sum-product used, in the same order
+    status: Status  #: why the solver stopped
+    method: str  #: the one that ran, which `auto` may have chosen
+    marginal_error: float | None  #: an estimate of the mean total variation from the truth, if there is one
+    log_z_interval: tuple[float, float] | None  #: from sampling, with 99% confidence; not a proof
+    history: History = field(repr=False)  #: the columns iteration, seconds, log_z and its bounds
+    factors: list[Floats | None] | None = field(repr=False)  #: on request, in the order of `factor_scopes`
+    rho: Floats | None = field(repr=False)  #: that sum-product used, in the same order
     state: WarmStart | None = field(repr=False)
 
     def __getitem__(self, variable: Any) -> dict[Hashable, float]:

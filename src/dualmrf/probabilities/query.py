@@ -30,8 +30,8 @@ class Posteriors(Mapping[Hashable, Floats]):
     """The answer of `Query.probabilities`: {target: its probabilities, (rows, states)}."""
 
     tables: dict[Hashable, Floats] = dataclasses.field(repr=False)
-    states: dict[Hashable, list[Hashable]]  # what each target's columns stand for
-    impossible: Bools  # (rows,): where the evidence has probability 0, and all probabilities are NaN
+    states: dict[Hashable, list[Hashable]]  #: what each target's columns stand for
+    impossible: Bools  #: (rows,): where the evidence has probability 0, and all probabilities are NaN
 
     def __getitem__(self, target: Hashable) -> Floats:
         if target not in self.tables:

@@ -17,8 +17,8 @@ from dualmrf.runtime.run import Run, Status
 class MarginalMap(Result):
     """The answer of `marginal_map`. An energy is -log of a sum over the variables that were not asked for."""
 
-    variables: Ints = field(repr=False)  # the numbers of those that `labels` holds
-    is_energy_exact: bool  # otherwise the labels' true energy lies between `lower_bound` and `energy`
+    variables: Ints = field(repr=False)  #: the numbers of those that `labels` holds
+    is_energy_exact: bool  #: otherwise the labels' true energy lies between `lower_bound` and `energy`
 
 
 class MarginalSearch(Tracker[Ints]):
