@@ -2,20 +2,23 @@
 
 import re
 
+from sphinx.util.inspect import signature, stringify_signature
+
 project = "dualmrf"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md"]
 exclude_patterns = [".*", "out"]  # not even walked
 myst_heading_anchors = 3
+smartquotes = False  # docstrings quote code
 
 default_role = "code"
 autodoc_typehints = "none"  # the docstrings give shapes, which say more
 autodoc_preserve_defaults = True
 autodoc_member_order = "bysource"
 autodoc_mock_imports = ["torch"]
-napoleon_use_ivar = True
-napoleon_custom_sections = [("Solvers read these attributes", "params_style")]
+napoleon_use_param = False  # which would repeat a description for each of "a, b: ..."
+napoleon_custom_sections = [("Attributes", "params_style"), ("Solvers read these attributes", "params_style")]
 
 html_theme = "furo"
 html_title = project
@@ -40,6 +43,15 @@ def _escape_formulas(app, what, name, documented, options, lines):
     lines[:] = text.split("\n")
 
 
+def _sign_layers(app, what, name, documented, *unused):
+    """The mock of torch.nn.Module hides a layer's own arguments."""
+    if what == "class" and name.startswith("dualmrf.torch."):
+        arguments = signature(documented.__init__, bound_method=True)
+        return stringify_signature(arguments, show_annotation=False), None
+    return None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", _sign_layers)
     app.connect("source-read", _add_menu)
     app.connect("autodoc-process-docstring", _escape_formulas, priority=400)  # before Napoleon adds markup

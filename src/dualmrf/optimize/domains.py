@@ -11,8 +11,8 @@ from dualmrf.runtime.arrays import Floats, dot
 class Vertex(NamedTuple):
     """The answer of a linear minimisation oracle."""
 
-    point: Floats
-    bound: float  # no point of the set has a lower product with the gradient
+    point: Floats  #: of the set, with the least product with the gradient
+    bound: float  #: no point of the set has a lower product with the gradient
 
 
 class Domain(Protocol):

@@ -26,8 +26,8 @@ _RAMP = 50  # steps until momentum is at a half
 class Part(NamedTuple):
     """One term f of the sum, known through its minimiser under prices."""
 
-    solve: Callable[[Floats], tuple[float, Floats]]  # prices -> (min over y of f(y) + prices · y, that y)
-    variables: ArrayLike  # y is a copy of z[variables]
+    solve: Callable[[Floats], tuple[float, Floats]]  #: prices -> (min over y of f(y) + prices · y, that y)
+    variables: ArrayLike  #: y is a copy of z[variables]
 
 
 class Average(NamedTuple):

@@ -56,7 +56,7 @@ def marginals(
     Args:
         model: or a list of models, which gives a list of answers, and is far quicker for small ones.
             They share the time limit, and `start` is then a list too.
-        method: one of METHODS. With `rho` given, auto means trw.
+        method: auto, exact, trw, bp, mean-field or frank-wolfe. With `rho` given, auto means trw.
         rho: for trw and frank-wolfe, a number or one per factor of `model.factor_scopes()`.
             By default it comes from spanning forests. log_z_upper is inf unless rho provably gives a bound.
         factors: also find each factor's marginal.
