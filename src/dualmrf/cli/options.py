@@ -1,6 +1,6 @@
 """The options that several commands share, and the reading and checking of the files that they name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -59,11 +59,15 @@ def refuse(reason: str, **values: object) -> None:
             raise ValueError(f"--{name.replace('_', '-')} {reason}")
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+def check_outputs(
+    outputs: Iterable[Path | None],
+    inputs: Iterable[Path | None],
+    check: Callable[[Path], None] = check_destination,
+) -> None:
     """Refuse, before any work is done, to write where it would fail or would destroy another file."""
     taken = {real_path(path) for path in inputs if path}
     for path in filter(None, outputs):
-        check_destination(path)
         if real_path(path) in taken:
             raise ValueError(f"cannot write {path}: the command already uses that file")
+        check(path)
         taken.add(real_path(path))
