@@ -157,6 +157,11 @@ class Run:
         self._progress = progress if self._callback else None
 
     @property
+    def has_callback(self) -> bool:
+        """Whether a user sees the progress, and may keep its arrays."""
+        return self._callback is not None
+
+    @property
     def _root(self) -> "Run":
         return self._parent._root if self._parent else self
 
@@ -328,6 +333,16 @@ def thread_count() -> int:
     """The threads of the run that this is part of, or all cores outside any."""
     run = _CURRENT.get()
     return run.limits.thread_count if run else available_cores()
+
+
+@contextlib.contextmanager
+def on_threads(threads: int | None) -> Iterator[None]:
+    """Set `thread_count` for work before a solver's run. Unlike a run, this lets Ctrl-C through."""
+    outside = _CURRENT.set(_CURRENT.get() if threads is None else Run(Limits(threads=threads)))
+    try:
+        yield
+    finally:
+        _CURRENT.reset(outside)
 
 
 def check_memory(needed: float, purpose: str) -> None:
