@@ -18,19 +18,15 @@ BLOCK = 64  # nodes whose costs are summed apart, which keeps round-off small
 @kernel
 def load_arcs(
     graph: FlowGraph, forward: Floats, backward: Floats, scale: float, most: float, residuals: Ints,
-    begin: int, end: int, is_inner: bool, first_node: int, last_node: int,
+    begin: int, end: int,
 ) -> None:  # fmt: skip
-    """For some nodes of a block, load the arcs that stay inside the block, or else those that leave it."""
-    for node in range(first_node, last_node):
+    """Give the arcs that leave a range of variables their capacities, which are at most `most`."""
+    for node in range(graph.margin + begin, graph.margin + end):
         first, count = arcs_of(graph, node)
         for slot in range(count):
-            arc, head, _ = follow(graph, node, first, slot)
             edge, is_backward = edge_of(graph, node, first, slot)
-            cost = 0.0 if edge < 0 else entry(backward, edge) if is_backward else entry(forward, edge)
-            if (begin <= head < end) == is_inner:
-                residuals[arc] = signed(lesser(cost * scale, most))
-            elif is_inner:
-                residuals[arc] = 0
+            cost = 0.0 if edge < 0 else entry(backward if is_backward else forward, edge)
+            residuals[np.uint32(first + slot)] = signed(lesser(cost * scale, most))
 
 
 @kernel

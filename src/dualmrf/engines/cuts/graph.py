@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Ints, starts_of
+from dualmrf.runtime.arrays import Ints, join, ranks_within, starts_of
 from dualmrf.runtime.jit import inline, kernel, signed
 from dualmrf.runtime.memory import TooLargeError
 
@@ -45,6 +45,10 @@ class FlowGraph(NamedTuple):
         """The implicit edges, absent ones too. It is the number of the first listed edge."""
         return self.size * len(self.slots) // 2
 
+    def first_arc(self, nodes: Ints) -> Ints:
+        """The arc in slot 0 of each of these nodes."""
+        return nodes * len(self.slots) if self.first_arcs is None else self.first_arcs[nodes]
+
     def equals(self, other: "FlowGraph") -> bool:
         """Whether a flow on one is a flow on the other."""
         return all(a is b or np.array_equal(a, b) for a, b in zip(self, other, strict=True))  # type: ignore[arg-type]
@@ -76,6 +80,22 @@ def with_edges(grid: FlowGraph, edges: Ints) -> FlowGraph:
 def listed_graph(size: int, edges: Ints) -> FlowGraph:
     """The graph of `size` variables whose edges, (m, 2), are all listed."""
     return with_edges(grid_graph(size, np.zeros(0, np.int64)), edges)
+
+
+def arcs_between(graph: FlowGraph, seams: Ints) -> tuple[Ints, Ints]:
+    """(tails, arcs) of the arcs that lead from one block to another. Blocks begin at the nodes `seams`."""
+    tails, slots = [], []
+    for slot, offset in enumerate(graph.offsets.tolist()):
+        tails.append(np.ravel(seams[:, None] + np.arange(abs(offset)) - max(offset, 0)))
+        slots.append(np.full(len(tails[-1]), slot))
+    if graph.links is not None and graph.first_arcs is not None:
+        counts = np.diff(graph.first_arcs).astype(np.int64) - len(graph.slots)
+        owners = np.repeat(np.arange(graph.num_nodes), counts)
+        is_between = seams.searchsorted(owners, "right") != seams.searchsorted(graph.links[:, 0], "right")
+        tails.append(owners[is_between])
+        slots.append(len(graph.slots) + ranks_within(counts)[is_between])
+    nodes = join(tails)
+    return nodes, graph.first_arc(nodes) + join(slots)
 
 
 def _check_size(arcs: int) -> None:

@@ -3,8 +3,8 @@
 The flow is a lower bound whenever the search stops. It is reused after costs change (Kohli and Torr 2007).
 """
 
-import itertools
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.cuts import capacities, maxflow
 from dualmrf.engines.cuts.energy import BinaryEnergy
-from dualmrf.engines.cuts.graph import FlowGraph
+from dualmrf.engines.cuts.graph import FlowGraph, arcs_between
+from dualmrf.engines.cuts.spreading import spread_excesses, spreading_memory
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, largest_size, typical_size
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, check_time
-from dualmrf.runtime.threads import for_each
+from dualmrf.runtime.threads import for_each, in_ranges
 
 _FEW_CHANGES = 0.05  # of the nodes; past this, new forests are quicker than mending the old
 _HEADROOM = 2.0**10  # between the largest finite cost and the stand-in for inf
@@ -28,6 +29,7 @@ class FlowSchedule(NamedTuple):
 
     steps_per_slice: int = 400_000  # about 20 ms, after which Python sees the clock and Ctrl-C
     nodes_per_thread: int = 20_000  # fewer are not worth one
+    cells_to_spread: int = 4_000  # a smaller grid goes straight to the search
 
 
 class MinCut(WarmStart):
@@ -36,7 +38,9 @@ class MinCut(WarmStart):
     def __init__(self, graph: FlowGraph, limits: Limits, schedule: FlowSchedule = FlowSchedule()) -> None:
         self.graph, self.limit, self._schedule = graph, 0.0, schedule
         count = graph.num_nodes
-        limits.require_memory(8 * graph.num_arcs + 60 * count, "the cut")
+        self._spreads = bool(graph.slots) and graph.size >= schedule.cells_to_spread
+        working = max(self._spreads * spreading_memory(graph), 40 * count)  # at different times
+        limits.require_memory(8 * graph.num_arcs + 20 * count + working, "the cut")
         self.flow = maxflow.Flow(
             residuals=np.zeros(graph.num_arcs, np.int64),
             excesses=np.zeros(count, np.int64),
@@ -48,7 +52,7 @@ class MinCut(WarmStart):
         self._counters = aligned_zeros(maxflow.NUM_COUNTERS, np.int64)
         threads = min(limits.thread_count, graph.size // max(schedule.nodes_per_thread, 8 * graph.margin))
         self._threads = max(threads, 1) if graph.slots else 1
-        self._is_solved = self._is_severed = False
+        self._is_solved = self._is_fresh = False  # fresh until there is some flow
         self._terminals: Ints | None = None  # the excesses before any flow, kept once prices change
         self._changed: Ints | None = None  # the nodes whose excess is new to the forests, if those are kept
 
@@ -58,8 +62,8 @@ class MinCut(WarmStart):
         self._energy, self._terminals, self._prices = energy, None, prices
         spare_bits = 60 - (self.graph.degree + 1).bit_length()  # so that a node's capacities add up in int64
         self._scale = math.ldexp(1, min(spare_bits - math.frexp(self.limit)[1], 1000))
-        self._is_solved, self._is_severed, self._changed = False, True, None
-        for_each(lambda block: self._load_arcs(*block, True, *block), self._blocks(), self._threads)
+        self._is_solved, self._is_fresh, self._changed = False, True, None
+        in_ranges(self._load_arcs, self.graph.size, self._threads)
         self._load_terminals(prices, self.flow.excesses[self._nodes])
 
     def set_prices(self, prices: Floats) -> None:
@@ -92,7 +96,7 @@ class MinCut(WarmStart):
         earlier = MinCut.among(state)
         if earlier is None or not self.graph.equals(earlier.graph):
             return
-        self._join_blocks()
+        self._is_fresh = False
         ratio, flow = min(self._scale / earlier._scale, 2.0**60), self.flow
         capacities.repeat_flow(self.graph, earlier.flow.residuals, ratio, flow.residuals, flow.excesses)
         if earlier._is_solved and np.array_equal(flow.residuals, earlier.flow.residuals):
@@ -102,14 +106,17 @@ class MinCut(WarmStart):
 
     def solve(self) -> None:
         """Find a maximum flow, from whatever flow there is. It stops the run when time is up."""
-        if self._is_severed and self._threads > 1:
+        is_fresh, self._is_fresh = self._is_fresh, False
+        if is_fresh and self._spreads:
+            spread_excesses(self.graph, self.flow, self._threads)
+        if is_fresh and self._threads > 1:
             queues = self._solve_blocks()
         elif self._changed is None:
             queues = self._planted(self._nodes.start, self._nodes.stop, self._counters)
         else:
             queues = self._new_queues()
             maxflow.disturb(self.flow, queues, self._changed)
-        self._is_severed, self._changed = False, None
+        self._changed = None
         self._grow([queues])
         self._is_solved = True
 
@@ -146,24 +153,9 @@ class MinCut(WarmStart):
             return np.inf if self.flow_value() > 2 * finite else self.limit * _HEADROOM
         return 2 * cost if self.flow_value() < cost < self.limit / 32 else None
 
-    def _blocks(self) -> list[tuple[int, int]]:
-        """Two for each thread, since the hard parts are seldom spread evenly."""
-        count = 1 if self._threads == 1 else 2 * self._threads
-        ends = self._nodes.start + self.graph.size * np.arange(count + 1) // count
-        return list(itertools.pairwise(ends.tolist()))
-
-    def _load_arcs(self, *which: int) -> None:
+    def _load_arcs(self, begin: int, end: int) -> None:
         costs = self._energy.forward, self._energy.backward, self._scale, self.limit * self._scale
-        capacities.load_arcs(self.graph, *costs, self.flow.residuals, *which)  # type: ignore[arg-type]
-
-    def _join_blocks(self) -> None:
-        if self._is_severed and self._threads > 1:
-            for begin, end in self._blocks():
-                margin = self.graph.margin  # only these nodes have a grid's arcs that leave the block
-                ends = [(begin, begin + margin), (end - margin, end)]
-                for nodes in ends if self.graph.links is None else [(begin, end)]:
-                    self._load_arcs(begin, end, False, *nodes)
-        self._is_severed = False
+        capacities.load_arcs(self.graph, *costs, self.flow.residuals, begin, end)
 
     def _load_terminals(self, prices: Floats, excesses: Ints) -> None:
         self._minima = self._find_excesses(self._energy.unary, prices, excesses)
@@ -183,15 +175,19 @@ class MinCut(WarmStart):
 
     def _solve_blocks(self) -> maxflow.Queues:
         """Solve a grid's blocks apart, on threads. Their flows and forests are the start for the whole."""
-        blocks = [(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for block in self._blocks()]
-        self._grow(for_each(lambda block: self._planted(*block), blocks, self._threads))
+        count = 2 * self._threads  # since the hard parts are seldom spread evenly
+        ends = self._nodes.start + self.graph.size * np.arange(count + 1) // count
+        blocks = [(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for block in pairwise(ends.tolist())]
+        tails, arcs = arcs_between(self.graph, ends[1:-1])
+        severed = self.flow.residuals[arcs]
+        try:
+            self.flow.residuals[arcs] = 0
+            self._grow(for_each(lambda block: self._planted(*block), blocks, self._threads))
+        finally:  # a cut that was stopped can be resumed
+            self.flow.residuals[arcs] = severed
         self._counters[:] = np.max([counters for _, _, counters in blocks], axis=0)  # the deepest levels
-        self._join_blocks()
         queues = self._new_queues()
-        for seam, _, _ in blocks[1:]:
-            maxflow.rescan(self.flow, queues, np.arange(seam - self.graph.margin, seam + self.graph.margin))
-        if self.graph.links is not None:
-            maxflow.rescan(self.flow, queues, self.graph.links[:, 0].astype(np.int64))
+        maxflow.rescan(self.flow, queues, tails)
         return queues
 
     def _new_queues(self) -> maxflow.Queues:
