@@ -13,7 +13,7 @@ from dualmrf.factors.table import check_products
 from dualmrf.model.lattice import Lattice, Offset, edge_sources, neighbours_at, offsets_within
 from dualmrf.model.model import Model
 from dualmrf.model.tiled.grid import TiledGrid
-from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, largest_size
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, is_any_nonzero, largest_size
 from dualmrf.runtime.chunked import as_dask, is_lazy
 from dualmrf.runtime.run import check_number
 
@@ -115,20 +115,21 @@ def add_grid_edges(
     if isinstance(cost, tuple | list) and len(cost) and np.ndim(cost[0]) > 2:
         _add_edge_tables(model, num_labels, cost, edge_weights, offsets, wraps)
         return
-    has_edges = np.array([each.any() for each in edge_weights])
+    has_edges = np.array([is_any_nonzero(each) for each in edge_weights])
     offsets = [offset for offset, present in zip(offsets, has_edges, strict=True) if present]
     edge_weights = edge_weights if has_edges.all() else edge_weights[has_edges]
     lattice = Lattice(offsets, edge_weights, _checked_cost(cost, unary_shape), num_labels)
     places = _irregular_places(lattice, any(wraps))
-    if len(places) == lattice.num_edges:
+    if not offsets or (len(places) and len(places) == lattice.num_edges):
         model.add_groups(lattice.groups(model.variable_ids), [lattice.edges_at(places, model.variable_ids)])
         return
     if len(places):
         model.add_groups(lattice.groups(model.variable_ids, places), [])
         edge_weights.put(places, 0)
-    check_products(largest_size(lattice.lookup()[0]), np.array([edge_weights.min(), edge_weights.max()]))
+    lowest = edge_weights.min()
+    check_products(largest_size(lattice.lookup()[0]), np.array([lowest, edge_weights.max()]))
     # The fast messages of a distance need positive weights, so negative ones get its table.
-    signed_cost = lattice.table() if edge_weights.min() < 0 else lattice.cost
+    signed_cost = lattice.table() if lowest < 0 else lattice.cost
     model.lattice = Lattice(offsets, edge_weights, signed_cost, num_labels, places)
 
 

@@ -12,6 +12,7 @@ from dualmrf.factors.distance import Distance
 from dualmrf.factors.table import weighted_tables
 from dualmrf.runtime.arrays import Array, Floats, Ints, largest_size
 from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.simd import entry
 
 Offset = tuple[int, ...]
 _BLOCK = 256  # cells summed apart, which keeps the round-off of an energy small
@@ -126,24 +127,22 @@ def _add_costs(
     unary: Floats, num_labels: int, labels: Ints, weights: Floats, offsets: Ints,
     values: Floats, start: int, first_stride: int, second_stride: int, sums: Floats,
 ) -> None:  # fmt: skip
-    row = 0
+    row, cells = 0, len(labels)
     for block in range(sums.shape[1]):
+        begin, end = block * _BLOCK, min((block + 1) * _BLOCK, cells)
         energy = size = 0.0
-        for cell in range(block * _BLOCK, min((block + 1) * _BLOCK, len(labels))):
-            if labels[cell] < 0:
-                continue
-            own = np.float64(unary[row + labels[cell]])
-            own_size = abs(own)
-            row += num_labels
-            for direction in range(len(offsets)):
-                if weights[direction, cell] != 0:
-                    at = (
-                        start
-                        + first_stride * labels[cell]
-                        + second_stride * labels[cell + offsets[direction]]
-                    )
-                    own += weights[direction, cell] * values[at]
-                    own_size += abs(weights[direction, cell] * values[at])
-            energy += own
-            size += own_size
+        for cell in range(begin, end):
+            if entry(labels, cell) >= 0:
+                cost = np.float64(entry(unary, row + entry(labels, cell)))
+                energy, size, row = energy + cost, size + abs(cost), row + num_labels
         sums[0, block], sums[1, block] = energy, size
+        for direction, offset in enumerate(offsets):
+            energy = size = 0.0
+            for cell in range(begin, end):
+                weight = entry(weights, direction * cells + cell)
+                if weight != 0:
+                    at = first_stride * entry(labels, cell) + second_stride * entry(labels, cell + offset)
+                    cost = weight * entry(values, start + at)
+                    energy, size = energy + cost, size + abs(cost)
+            sums[0, block] += energy
+            sums[1, block] += size

@@ -33,6 +33,7 @@ from dualmrf.runtime.arrays import (
     Ints,
     first_index,
     forbidding,
+    is_any_nonzero,
     join,
     largest_size,
     ranges,
@@ -448,7 +449,7 @@ class Model:
             samples = [
                 costs[:: costs.size // 300 | 1] * typical_size(weights)
                 for costs, weights in parts
-                if weights.any()
+                if is_any_nonzero(weights)
             ]
         return np.concatenate(samples)
 

@@ -113,6 +113,11 @@ def largest_size(values: Floats) -> float:
     return max(-low, high if high < np.inf else float(values.max(where=values < np.inf, initial=0)))
 
 
+def is_any_nonzero(values: Floats) -> bool:
+    """values.any(), which reads them all. Here a small sample usually settles it."""
+    return bool(values.ravel()[:: values.size // 16 | 1].any() or values.any())
+
+
 def forbidding(costs: Floats) -> Floats:
     """An array like the costs, with inf where they are inf, and 0 elsewhere."""
     return np.where(costs < np.inf, 0.0, np.inf)

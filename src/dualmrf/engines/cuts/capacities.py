@@ -31,22 +31,23 @@ def load_arcs(
 
 @kernel
 def load_terminals(
-    unary: Floats, prices: Floats, scale: float, most: float, excesses: Ints, minima: Floats
-) -> None:
+    unary: Floats, prices: Floats, scale: float, most: float, excesses: Ints, minima: Floats,
+    first_block: int, last_block: int,
+) -> None:  # fmt: skip
     """Set each node's excess to what label 1 costs more than label 0, and add the lesser up by blocks.
 
     prices are added to label 1: one for all nodes, or one each.
     """
     step = len(prices) > 1
     round_down()
-    for block in range(len(minima)):
+    for block in range(first_block, last_block):
         total = 0.0
         for node in range(block * BLOCK, min((block + 1) * BLOCK, len(excesses))):
             zero = entry(unary, 2 * node)
             one = entry(unary, 2 * node + 1) + entry(prices, node * step)
             least = lesser(zero, one)
             size = signed(lesser((greater(zero, one) - least) * scale, most))
-            excesses[np.uint32(node)] = size if one > zero else -size if one < zero else 0
+            excesses[np.uint32(node)] = size * (signed(one > zero) - signed(one < zero))
             total += least
         minima[block] = total
     round_to_nearest()
@@ -56,7 +57,7 @@ def load_terminals(
 def _deficit_halves(excesses: Ints) -> tuple[int, int]:
     high = low = 0
     for node in range(len(excesses)):
-        deficit = max(-excesses[node], 0)
+        deficit = max(-excesses[np.uint64(node)], 0)
         high, low = high + (deficit >> 32), low + (deficit & 0xFFFFFFFF)
     return high, low
 

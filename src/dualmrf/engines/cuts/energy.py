@@ -39,13 +39,18 @@ class BinaryEnergy(NamedTuple):
     backward: Floats
     listed: Ints | None  # the edges beyond the grid's own, (m, 2)
 
+    @property
+    def edge_costs(self) -> list[Floats]:
+        """`forward`, and `backward` unless it is the same array."""
+        return [self.forward] if self.forward is self.backward else [self.forward, self.backward]
+
     def is_submodular(self) -> bool:
         """Whether no edge is repulsive, so that one cut finds the minimum."""
-        return bool(min(self.forward.min(initial=0), self.backward.min(initial=0)) >= 0)
+        return all(costs.min(initial=0) >= 0 for costs in self.edge_costs)
 
-    def has_hard_edges(self) -> bool:
-        """Whether some attractive edge has an infinite cost."""
-        return bool(max(self.forward.max(initial=0), self.backward.max(initial=0)) == np.inf)
+    def highest_edge_cost(self) -> float:
+        """Of an attractive edge, or 0 if there is none. It is inf if one is a hard constraint."""
+        return max(float(costs.max(initial=0)) for costs in self.edge_costs)
 
     def edge_list(self) -> tuple[Ints, Floats, Floats]:
         """(edges, forward, backward), without the edges that cost nothing."""
@@ -76,7 +81,8 @@ class MoveEnergies:
         if self._is_masked:
             cells = np.flatnonzero(model.variable_ids >= 0)
             self._groups = [dataclasses.replace(group, scopes=cells[group.scopes]) for group in self._groups]
-        edges = join([group.scopes for group in self._groups]).reshape(-1, 2)
+        scopes = [group.scopes for group in self._groups]
+        edges = np.ascontiguousarray(scopes[0], np.int64) if len(scopes) == 1 else join(scopes).reshape(-1, 2)
         if self._lattice:
             grid = grid_graph(self._lattice.weights[0].size, self._lattice.flat_offsets)
             self.graph = with_edges(grid, edges) if self._groups else grid
@@ -86,7 +92,9 @@ class MoveEnergies:
 
     def to_nodes(self, values: Array, outside: int = 0) -> Array:
         """From a value per variable to one per node. Cells outside a grid's mask get `outside`."""
-        return self._model.arrange(values, outside).ravel() if self._is_masked else values
+        if not self._is_masked:
+            return values
+        return self._model.arrange(values, outside).reshape(-1, *values.shape[1:])
 
     def to_variables(self, values: Array) -> Array:
         """From a value per node to one per variable, which drops the cells outside a grid's mask."""
@@ -94,13 +102,11 @@ class MoveEnergies:
 
     def of_binary_model(self) -> BinaryEnergy:
         """The choice between all zeros and all ones: a binary model itself, less its constant."""
-        lattice = self._lattice
-        if lattice and lattice.distance and lattice.distance.cap >= 1 and not self._groups:  # needs no copies
-            unary = self._model.arrange(self._model.unary.reshape(-1, 2), 0).reshape(-1, 2)
-            return BinaryEnergy(self.graph, unary, lattice.weights.ravel(), lattice.weights.ravel(), None)
-        return self.between(
-            np.zeros(self._model.num_variables, np.int64), np.ones(self._model.num_variables, np.int64)
-        )
+        weights, count = self._potts_weights(), self._model.num_variables
+        if weights is None:
+            return self.between(np.zeros(count, np.int64), np.ones(count, np.int64))
+        unary = self._model.unary.reshape(-1, 2)
+        return BinaryEnergy(self.graph, self.to_nodes(unary), weights, weights, self._edges)
 
     def between(self, zeros: Ints, ones: Ints) -> BinaryEnergy:
         """Node i stands for label zeros[i] at 0, and for ones[i] at 1. The model's constant is left out."""
@@ -121,6 +127,14 @@ class MoveEnergies:
             _split_tables(*tables, zeros, ones, unary, forward[first:], backward[first:])
             first += len(group)
         return BinaryEnergy(self.graph, unary, forward, backward, self._edges)
+
+    def _potts_weights(self) -> Floats | None:
+        """The weights of a binary model whose edges are one lattice or group, and cost just their weight."""
+        lattice = self._lattice
+        if lattice and not self._groups:
+            return lattice.weights.ravel() if lattice.distance and lattice.distance.cap >= 1 else None
+        distances = self._groups[0].as_distances() if len(self._groups) == 1 and not lattice else None
+        return distances.weights if distances and distances.caps.min() >= 1 else None
 
 
 @kernel

@@ -13,7 +13,7 @@ from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.cuts import capacities, maxflow
 from dualmrf.engines.cuts.energy import BinaryEnergy
 from dualmrf.engines.cuts.graph import FlowGraph, arcs_between
-from dualmrf.engines.cuts.spreading import spread_excesses, spreading_memory
+from dualmrf.engines.cuts.spreading.rounds import spread_excesses, spreading_memory
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, largest_size, typical_size
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, check_time
@@ -29,7 +29,7 @@ class FlowSchedule(NamedTuple):
 
     steps_per_slice: int = 400_000  # about 20 ms, after which Python sees the clock and Ctrl-C
     nodes_per_thread: int = 20_000  # fewer are not worth one
-    cells_to_spread: int = 4_000  # a smaller grid goes straight to the search
+    arcs_to_spread: int = 16_000  # a smaller graph goes straight to the search
 
 
 class MinCut(WarmStart):
@@ -38,7 +38,7 @@ class MinCut(WarmStart):
     def __init__(self, graph: FlowGraph, limits: Limits, schedule: FlowSchedule = FlowSchedule()) -> None:
         self.graph, self.limit, self._schedule = graph, 0.0, schedule
         count = graph.num_nodes
-        self._spreads = bool(graph.slots) and graph.size >= schedule.cells_to_spread
+        self._spreads = graph.num_arcs >= schedule.arcs_to_spread
         working = max(self._spreads * spreading_memory(graph), 40 * count)  # at different times
         limits.require_memory(8 * graph.num_arcs + 20 * count + working, "the cut")
         self.flow = maxflow.Flow(
@@ -58,7 +58,8 @@ class MinCut(WarmStart):
 
     def load(self, energy: BinaryEnergy, limit: float | None = None, prices: Floats = _NO_PRICES) -> None:
         """Start from no flow. Edge costs above `limit` count as that. prices are added to label 1."""
-        self.limit = _first_limit(energy) if limit is None else limit
+        self._highest = energy.highest_edge_cost()
+        self.limit = _first_limit(energy, self._highest) if limit is None else limit
         self._energy, self._terminals, self._prices = energy, None, prices
         spare_bits = 60 - (self.graph.degree + 1).bit_length()  # so that a node's capacities add up in int64
         self._scale = math.ldexp(1, min(spare_bits - math.frexp(self.limit)[1], 1000))
@@ -145,7 +146,7 @@ class MinCut(WarmStart):
         The limit must rise if an infinite edge was cut, and may fall if the unit is coarse for this cut.
         """
         energy, terms = self._energy, self.graph.size + self.graph.num_arcs
-        is_hard = energy.has_hard_edges()
+        is_hard = self._highest == np.inf
         if not is_hard and 32 * (self.flow_value() + terms / self._scale) > self.limit:
             return None
         cost, finite = _cut_cost(energy, self._prices, self.labels())
@@ -163,9 +164,14 @@ class MinCut(WarmStart):
 
     def _find_excesses(self, unary: Floats, prices: Floats, excesses: Ints) -> float:
         """Returns the sum of each node's lesser cost."""
-        minima = np.empty(len(unary) // capacities.BLOCK + 1)
         most = self.limit * self._scale * (self.graph.degree + 1)  # more than a node's edges can carry
-        capacities.load_terminals(unary, prices, self._scale, most, excesses, minima)
+        minima = np.empty(len(unary) // capacities.BLOCK + 1)
+
+        def load(begin: int, end: int) -> None:
+            blocks = begin // capacities.BLOCK, len(minima) if end == len(unary) else end // capacities.BLOCK
+            capacities.load_terminals(unary, prices, self._scale, most, excesses, minima, *blocks)
+
+        in_ranges(load, len(unary), self._threads)
         return sum_down(minima)
 
     def _keep_forests_if_few(self, change: Ints, has_forests: bool) -> None:
@@ -210,13 +216,10 @@ class MinCut(WarmStart):
             check_time()
 
 
-def _first_limit(energy: BinaryEnergy) -> float:
-    is_symmetric = energy.forward.ctypes.data == energy.backward.ctypes.data
-    sides = [energy.forward] if is_symmetric else [energy.forward, energy.backward]
-    highest = max(float(costs.max(initial=0)) for costs in sides)
+def _first_limit(energy: BinaryEnergy, highest: float) -> float:
     if 0 < highest < np.inf:
         return highest
-    finite = max(min(typical_size(energy.unary), 1e300), *map(largest_size, sides))
+    finite = max(min(typical_size(energy.unary), 1e300), *map(largest_size, energy.edge_costs))
     return finite * _HEADROOM if highest else finite
 
 

@@ -15,7 +15,7 @@ class PricedCut:
     def __init__(self, energy: BinaryEnergy, limits: Limits, earlier: WarmStart | None = None) -> None:
         self.cut = MinCut(energy.graph, limits)
         self._energy, self._earlier = energy, earlier
-        self._is_hard = energy.has_hard_edges()
+        self._is_hard = energy.highest_edge_cost() == math.inf
         self._is_loaded = False
 
     def solve(self, prices: Floats) -> tuple[float, Bools]:

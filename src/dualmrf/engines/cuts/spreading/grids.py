@@ -1,13 +1,10 @@
-"""A head start for the flow on a grid: excesses spread like heat, in vectors, until most have cancelled.
-
-The flow that minimises the sum of the squared excesses is a maximum flow (Chambolle 2005), and projected
-over-relaxation comes near it in a few dozen sweeps. Those are in float32 and only propose a flow, which is
-clipped to the integer capacities, so no bound rests on them.
+"""Spreading along a grid's edges, sixteen at a time. `rounds.py` explains it.
 
 Cell i has colour i mod `colours`, and each colour is stored apart, so that the edges of one vector share no
 cell. A run is the edges of one direction from one colour's cells in a chunk of consecutive cells.
 """
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -15,25 +12,14 @@ import numpy as np
 
 from dualmrf.engines.cuts.graph import FlowGraph, arcs_of, follow
 from dualmrf.engines.cuts.maxflow import Flow
+from dualmrf.engines.cuts.spreading.edges import integer_flow, relaxed
 from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
-from dualmrf.runtime.jit import inline, kernel, signed
-from dualmrf.runtime.run import check_time
-from dualmrf.runtime.simd import entry, greater, lesser, load, splat, store, total, where
+from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.simd import entry, load, splat, store, total, where
 from dualmrf.runtime.threads import COUNTER_SPACING, claim, for_each, publish, together, wait_for
 
 _LANES = 16
-_RUN = 128
-_SAMPLE = 1000  # cells
-
-# The share of its ends' difference that an edge moves in each sweep. A half levels them. Nearly all of it
-# makes waves, which travel much further than heat does, and which the last sweeps calm.
-_ROUND = np.full(16, 0.98, np.float32)
-_CALMING = np.array([0.8, 0.7, 0.6, 0.5], np.float32)
-_MOST_ROUNDS = 8
-
-# A contact is an open arc from an excess to a deficit. These are shares of the edges, from measured times.
-_CONTACTS_TO_START = 0.01
-_CONTACTS_TO_GO_ON = 0.003  # over the rounds so far, since those that are left need ever longer paths
+_RUN = 512
 
 
 class _Spread(NamedTuple):
@@ -45,38 +31,37 @@ class _Spread(NamedTuple):
     reach: int  # how many chunks ahead an edge can end
 
 
-def spreading_memory(graph: FlowGraph) -> int:
-    """The bytes that `spread_excesses` takes while it runs."""
-    return 4 * graph.num_nodes * (1 + len(graph.slots))
+class GridSpread:
+    """A copy in float32 of the flow on a grid's own edges."""
 
+    ROUNDS = np.array([0.9, 0.95, 0.97, 0.98, 0.98, 0.98], np.float32)[:, None].repeat(16, axis=1)
+    CALMING = np.array([0.8, 0.7, 0.6, 0.5], np.float32)
+    FEW_CONTACTS = 0.005  # per edge; with fewer, a round costs more time than it saves the search
 
-def spread_excesses(graph: FlowGraph, flow: Flow, threads: int) -> None:
-    """Push flow along a grid's own edges, if many excesses lie beside deficits. Any flow is a valid start."""
-    if _first_contacts(graph, flow) < _CONTACTS_TO_START:
-        return
-    spread = _new_spread(graph)
-    ends = [len(spread.edges) * part // threads for part in range(threads + 1)]
-    parts = list(itertools.pairwise(ends))
-    for_each(lambda part: _read_flow(graph, flow, spread, *part), parts, threads)
-    for rounds in range(1, _MOST_ROUNDS + 1):
-        check_time()
-        _sweep(spread, _ROUND, threads)
-        if rounds * _contacts(spread) < _CONTACTS_TO_GO_ON:
-            break
-    _sweep(spread, _CALMING, threads)
-    # The last chunks of a part change the excesses of the next, and so wait until the threads are done.
-    inner = [(begin, max(end - spread.reach, begin)) for begin, end in parts]
-    for_each(lambda part: _push_flow(graph, flow, spread, *part), inner, threads)
-    for (_, begin), end in zip(inner, ends[1:], strict=True):
-        _push_flow(graph, flow, spread, begin, end)
+    def __init__(self, graph: FlowGraph, flow: Flow, threads: int) -> None:
+        self._graph, self._flow, self._threads = graph, flow, threads
+        self._spread = _new_spread(graph)
+        ends = [len(self._spread.edges) * part // threads for part in range(threads + 1)]
+        self._parts = list(itertools.pairwise(ends))  # ranges of chunks
+        for_each(lambda part: _read_flow(graph, flow, self._spread, *part), self._parts, threads)
 
+    def sweep(self, rates: Floats) -> None:
+        """One sweep per rate. Each thread takes some of them, and trails the thread with those before."""
+        counters = aligned_zeros((self._threads + 1) * COUNTER_SPACING, np.int64)
+        together(lambda _: _sweep_in_waves(self._spread, rates, self._threads, counters), self._threads)
 
-def _first_contacts(graph: FlowGraph, flow: Flow) -> float:
-    """The share of the edges that are contacts, from a sample."""
-    nodes = np.arange(graph.margin, graph.margin + graph.size, graph.size // _SAMPLE | 1)[:, None]
-    is_open = flow.residuals[graph.first_arc(nodes) + np.arange(len(graph.slots))] > 0
-    is_contact = is_open & (flow.excesses[nodes] > 0) & (flow.excesses[nodes + graph.offsets] < 0)
-    return 2 * np.count_nonzero(is_contact) / is_contact.size
+    def contacts(self) -> float:
+        """Per edge, from a sample."""
+        return _contacts(self._spread)
+
+    def push(self) -> None:
+        """Add what the sweeps moved to the integer flow."""
+        push = functools.partial(_push_flow, self._graph, self._flow, self._spread)
+        # The last chunks of a part change the excesses of the next, and so wait until the threads are done.
+        parts = [(begin, max(end - self._spread.reach, begin), end) for begin, end in self._parts]
+        for_each(lambda part: push(*part[:2]), parts, self._threads)
+        for _, seam, end in parts:
+            push(seam, end)
 
 
 def _new_spread(graph: FlowGraph) -> _Spread:
@@ -88,12 +73,6 @@ def _new_spread(graph: FlowGraph) -> _Spread:
     edges = aligned_zeros((chunks, len(offsets), colours, 2, _RUN), np.float32)
     places, head_colours = np.divmod(offsets[:, None] + np.arange(colours), colours)
     return _Spread(excesses, edges, head_colours * excesses.shape[1] + places, reach)
-
-
-def _sweep(spread: _Spread, rates: Floats, threads: int) -> None:
-    """One sweep per rate. Each thread takes some of them, and trails the thread that has those before."""
-    counters = aligned_zeros((threads + 1) * COUNTER_SPACING, np.int64)
-    together(lambda _: _sweep_in_waves(spread, rates, threads, counters), threads)
 
 
 @kernel
@@ -122,7 +101,7 @@ def _relax(spread: _Spread, chunk: int, rate: float) -> None:
             for at in range(0, _RUN, _LANES):
                 here, there = load(excesses, tail + at, _LANES), load(excesses, head + at, _LANES)
                 old, both = load(edges, run + at, _LANES), load(edges, run + _RUN + at, _LANES)
-                new = lesser(greater(old - (here - there) * rate, 0), both)
+                new = relaxed(old, both, here - there, rate)
                 store(edges, run + at, new)
                 store(excesses, tail + at, here - (old - new))
                 store(excesses, head + at, there + (old - new))
@@ -130,18 +109,19 @@ def _relax(spread: _Spread, chunk: int, rate: float) -> None:
 
 @kernel
 def _contacts(spread: _Spread) -> float:
-    """The share of the edges that are contacts, from one vector of each chunk and direction."""
+    """The share of the edges that are contacts, from a vector in every seven of one colour."""
     excesses, edges, heads, _ = spread
-    count = splat(0, excesses, _LANES)
-    for chunk in range(len(edges)):
-        at = chunk * _LANES % _RUN
+    count, sampled = splat(0, excesses, _LANES), 0
+    for place in range(0, len(edges) * _RUN, 7 * _LANES):
+        chunk, at = divmod(place, _RUN)
         for direction in range(len(heads)):
             run, tail, head = _places(spread, chunk, direction, 0)
             here, there = load(excesses, tail + at, _LANES), load(excesses, head + at, _LANES)
             forward, both = load(edges, run + at, _LANES), load(edges, run + _RUN + at, _LANES)
             room = where(here > there, forward, both - forward)
             count = where(where(here * there < 0, room, 0) > 0, count + 1, count)
-    return total(count) / (len(edges) * len(heads) * _LANES)
+            sampled += _LANES
+    return total(count) / sampled
 
 
 @inline
@@ -188,16 +168,8 @@ def _push_flow(graph: FlowGraph, flow: Flow, spread: _Spread, begin: int, end: i
                     arc, head, reverse = follow(graph, node, arcs_of(graph, node)[0], 2 * direction)
                     forward, backward = flow.residuals[arc], flow.residuals[reverse]
                     left, both = runs[direction, colour, 0, at], runs[direction, colour, 1, at]
-                    amount = _amount(forward, backward, left, both)
+                    amount = integer_flow(forward, backward, left, both)
                     flow.residuals[arc], flow.residuals[reverse] = forward - amount, backward + amount
                     flow.excesses[head] += amount
                     sent += amount
                 flow.excesses[np.uint32(node)] -= sent
-
-
-@inline
-def _amount(forward: int, backward: int, left: float, both: float) -> int:
-    """The flow that leaves about `left` of the forward residual. What it fills, it fills exactly."""
-    amount = signed(np.float32(forward) - left)
-    is_full = (left == 0) | (left == both)
-    return int(min(max(amount << is_full, -backward), forward))  # twice as much is sure to be clipped
