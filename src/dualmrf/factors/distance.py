@@ -66,13 +66,15 @@ class Distance(Cost):
         is_regular = (weights > 0) & (weights < np.inf)
         if is_regular.all():
             return [self._distances(scopes, sizes, weights)]
-        groups = (
-            self.bind(scopes[is_regular], sizes[is_regular], weights[is_regular]) if is_regular.any() else []
-        )
-        for shape in distinct_rows(sizes[~is_regular])[0]:
-            chosen = ~is_regular & (sizes == shape).all(axis=1)
-            table = self.table(*shape).reshape(1, -1)
-            groups += weighted_tables(table, scopes[chosen], sizes[chosen], weights[chosen])
+        regular, others = np.flatnonzero(is_regular), np.flatnonzero(~is_regular)
+
+        def rows(chosen: Ints) -> tuple[Ints, Ints, Floats]:
+            return scopes.take(chosen, axis=0), sizes.take(chosen, axis=0), weights[chosen]
+
+        groups: list[FactorGroup] = [self._distances(*rows(regular))] if len(regular) else []
+        shapes, shape_of = distinct_rows(sizes.take(others, axis=0))
+        for number, shape in enumerate(shapes):
+            groups += weighted_tables(self.table(*shape).reshape(1, -1), *rows(others[shape_of == number]))
         return groups
 
     def _distances(self, scopes: Ints, sizes: Ints, weights: Floats) -> Distances:

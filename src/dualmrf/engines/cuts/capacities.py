@@ -57,7 +57,8 @@ def load_terminals(
 def _deficit_halves(excesses: Ints) -> tuple[int, int]:
     high = low = 0
     for node in range(len(excesses)):
-        deficit = max(-excesses[np.uint64(node)], 0)
+        excess = excesses[np.uint64(node)]
+        deficit = -excess if excess < 0 else 0
         high, low = high + (deficit >> 32), low + (deficit & 0xFFFFFFFF)
     return high, low
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Ints, join, ranks_within, starts_of
+from dualmrf.runtime.arrays import Ints, join, ranks_within
 from dualmrf.runtime.jit import inline, kernel, signed
 from dualmrf.runtime.memory import TooLargeError
 
@@ -68,8 +68,10 @@ def with_edges(grid: FlowGraph, edges: Ints) -> FlowGraph:
     """A grid's graph and further edges between its variables, (m, 2)."""
     _check_size(max(grid.num_arcs + edges.size, grid.size))
     ends = edges + grid.margin if grid.margin else edges
-    degrees = np.bincount(ends.ravel(), minlength=grid.num_nodes) + grid.degree
-    first_arcs = starts_of(degrees).astype(np.uint32)
+    degrees = np.full(grid.num_nodes, grid.degree, np.uint32)
+    _count_ends(ends.reshape(-1), degrees)
+    first_arcs = np.zeros(grid.num_nodes + 1, np.uint32)
+    np.cumsum(degrees, out=first_arcs[1:])
     links, halves = np.empty((edges.size, 2), np.uint32), np.empty(edges.size, np.uint32)
     _link(ends, grid.degree, grid.num_grid_edges, first_arcs + np.uint32(grid.degree), links, halves)
     return grid._replace(
@@ -101,6 +103,12 @@ def arcs_between(graph: FlowGraph, seams: Ints) -> tuple[Ints, Ints]:
 def _check_size(arcs: int) -> None:
     if arcs >= 2**32:
         raise TooLargeError(f"the cut needs {arcs:.3g} arcs; the limit is 4.2e9")
+
+
+@kernel
+def _count_ends(ends: Ints, degrees: Ints) -> None:
+    for end in ends:
+        degrees[np.uint32(end)] += 1
 
 
 @kernel

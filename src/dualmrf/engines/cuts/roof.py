@@ -8,8 +8,8 @@ import numpy as np
 from dualmrf.engines.cuts.energy import BinaryEnergy, rise_to_one
 from dualmrf.engines.cuts.graph import FlowGraph, listed_graph
 from dualmrf.engines.cuts.mincut import MinCut
-from dualmrf.runtime.arrays import Floats, Ints, starts_of
-from dualmrf.runtime.jit import kernel
+from dualmrf.runtime.arrays import Floats, Ints
+from dualmrf.runtime.jit import kernel, signed
 from dualmrf.runtime.run import check_memory
 
 _ROUNDING_SWEEPS = 10
@@ -83,18 +83,28 @@ def _closure_order(cut: MinCut) -> Ints:
 
     graph = cut.graph
     assert graph.links is not None and graph.first_arcs is not None
-    tails = np.repeat(np.arange(graph.size), np.diff(graph.first_arcs))
-    heads = graph.links[:, 0]
-    is_open = (cut.flow.residuals > 0) & (cut.sides[tails] == 0) & (cut.sides[heads] == 0)
-    tails, heads = tails[is_open], heads[is_open]
-    rows = starts_of(np.bincount(tails, minlength=graph.size)).astype(np.int32)
-    arcs = csr_array(
-        (np.ones(len(heads)), heads.astype(np.int32), rows), shape=(graph.size, graph.size), copy=True
-    )
+    rows, heads = np.zeros(graph.size + 1, np.int32), np.empty(graph.num_arcs + 1, np.int32)
+    _list_open_arcs(graph.first_arcs, graph.links, cut.flow.residuals, cut.sides, rows, heads)
+    arcs = csr_array((np.ones(rows[-1]), heads[: rows[-1]], rows), shape=(graph.size, graph.size))
     arcs.sum_duplicates()
     order = np.asarray(csgraph.connected_components(arcs, connection="strong")[1])
     # SciPy numbers components in this order, but does not promise to. Without it they all stay at a half.
-    return order if (order[heads] <= order[tails]).all() else np.zeros_like(order)
+    is_ordered = (order[arcs.indices] <= order.repeat(np.diff(arcs.indptr))).all()
+    return order if is_ordered else np.zeros_like(order)
+
+
+@kernel
+def _list_open_arcs(
+    first_arcs: Ints, links: Ints, residuals: Ints, sides: Ints, rows: Ints, heads: Ints
+) -> None:
+    """Those between undecided nodes, as compressed rows. Others are overwritten, which needs no branch."""
+    count = 0
+    for node in range(len(sides)):
+        for position in range(signed(first_arcs[node]), 0 if sides[node] else signed(first_arcs[node + 1])):
+            arc = np.uint32(position)
+            heads[np.uint32(count)] = links[arc, 0]
+            count += (residuals[arc] > 0) & (sides[links[arc, 0]] == 0)
+        rows[node + 1] = count
 
 
 def rounded(energy: BinaryEnergy, solution: Floats) -> Floats:

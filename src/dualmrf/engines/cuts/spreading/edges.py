@@ -18,6 +18,8 @@ def integer_flow(forward: int, backward: int, left: float, both: float) -> int:
 
     An arc that it fills is filled exactly, or the search would find a sliver of room on every one.
     """
-    amount = signed(np.float32(forward) - left)
-    is_full = lesser(left, both - left) == 0
-    return min(max(amount << is_full, -backward), forward)  # twice as much is sure to be clipped
+    # These are 0 or 1. As comparisons they would be compiled to branches, which cannot be predicted.
+    is_open, is_open_backward = signed(lesser(left, 1)), signed(lesser(both - left, 1))
+    amount = signed(np.float32(forward) - left) * (is_open & is_open_backward)
+    amount += forward * (1 - is_open) - backward * (1 - is_open_backward)
+    return min(max(amount, -backward), forward)
