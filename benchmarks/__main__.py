@@ -32,6 +32,7 @@ TABLES = {
     "extras": extras.extras,
     "footprint": message_passing.footprint,
     "photographs": cuts.photographs,
+    "other_photographs": cuts.other_photographs,
     "volume": cuts.volume,
     "graphs": cuts.graphs,
     "expansion": cuts.expansion,

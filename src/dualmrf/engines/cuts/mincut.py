@@ -183,7 +183,7 @@ class MinCut(WarmStart):
         """Solve a grid's blocks apart, on threads. Their flows and forests are the start for the whole."""
         count = 2 * self._threads  # since the hard parts are seldom spread evenly
         ends = self._nodes.start + self.graph.size * np.arange(count + 1) // count
-        blocks = [(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for block in pairwise(ends.tolist())]
+        blocks = [(*each, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for each in pairwise(ends.tolist())]
         tails, arcs = arcs_between(self.graph, ends[1:-1])
         severed = self.flow.residuals[arcs]
         try:

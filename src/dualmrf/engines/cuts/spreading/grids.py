@@ -14,9 +14,10 @@ from dualmrf.engines.cuts.graph import FlowGraph, arcs_of, follow
 from dualmrf.engines.cuts.maxflow import Flow
 from dualmrf.engines.cuts.spreading.edges import integer_flow, relaxed
 from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
+from dualmrf.runtime.counters import COUNTER_SPACING, claim, publish, wait_for
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import entry, load, splat, store, total, where
-from dualmrf.runtime.threads import COUNTER_SPACING, claim, for_each, publish, together, wait_for
+from dualmrf.runtime.threads import for_each, together
 
 _LANES = 16
 _RUN = 512
