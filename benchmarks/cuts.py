@@ -78,8 +78,12 @@ def photographs():
 
 
 def other_energies():
-    for name in "rocket", "immunohistochemistry", "hubble_deep_field":
-        image = getattr(data, name)()
+    images = {
+        "motorcycle": data.stereo_motorcycle()[0],
+        "retina": data.retina()[::3, ::3],
+        "tissue": data.immunohistochemistry(),
+    }
+    for name, image in images.items():
         height, width = image.shape[:2]
         box = width // 4, height // 8, 3 * width // 4, 7 * height // 8
         unary, *weights = tool("cut_energies").box_energy(image, box)[:3]
@@ -91,7 +95,7 @@ def other_energies():
 
 
 def other_photographs():
-    """the same on scikit-image's pictures, which nothing was tuned to, with weaker and stronger smoothing"""
+    """the same on scikit-image's pictures, with weaker and stronger smoothing"""
     return grid_cuts(other_energies(), 3)
 
 

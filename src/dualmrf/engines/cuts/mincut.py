@@ -21,6 +21,7 @@ from dualmrf.runtime.threads import for_each, in_ranges
 
 _FEW_CHANGES = 0.05  # of the nodes; past this, new forests are quicker than mending the old
 _HEADROOM = 2.0**10  # between the largest finite cost and the stand-in for inf
+_SAMPLE = 500  # nodes
 _NO_PRICES = np.zeros(1)
 
 
@@ -42,12 +43,14 @@ class MinCut(WarmStart):
         working = max(self._spreads * spreading_memory(graph), 40 * count)  # at different times
         limits.require_memory(8 * graph.num_arcs + 20 * count + working, "the cut")
         self.flow = maxflow.Flow(
-            residuals=np.zeros(graph.num_arcs, np.int64),
+            residuals=np.empty(graph.num_arcs, np.int64),
             excesses=np.zeros(count, np.int64),
             depths=np.zeros(count, np.int32),
             parents=np.zeros(count, np.uint8 if graph.links is None and graph.degree < 256 else np.uint32),
             flags=np.zeros(count, np.uint8),
         )
+        outer = graph.margin * len(graph.slots)  # the margins' arcs, which `load` leaves alone
+        self.flow.residuals[:outer] = self.flow.residuals[graph.num_arcs - outer :] = 0
         self._nodes = slice(graph.margin, graph.margin + graph.size)
         self._counters = aligned_zeros(maxflow.NUM_COUNTERS, np.int64)
         threads = min(limits.thread_count, graph.size // max(schedule.nodes_per_thread, 8 * graph.margin))
@@ -110,7 +113,7 @@ class MinCut(WarmStart):
         is_fresh, self._is_fresh = self._is_fresh, False
         if is_fresh and self._spreads:
             spread_excesses(self.graph, self.flow, self._threads)
-        if is_fresh and self._threads > 1:
+        if is_fresh and self._threads > 1 and self._has_dense_terminals():
             queues = self._solve_blocks()
         elif self._changed is None:
             queues = self._planted(self._nodes.start, self._nodes.stop, self._counters)
@@ -178,6 +181,11 @@ class MinCut(WarmStart):
         is_few = has_forests and np.count_nonzero(change) <= _FEW_CHANGES * len(change) + 1
         self._changed = np.flatnonzero(change) + self.graph.margin if is_few else None
         self._is_solved = False
+
+    def _has_dense_terminals(self) -> bool:
+        """Otherwise, as from a few seeds, the flow crosses the blocks, and solving them apart wastes time."""
+        sample = self.flow.excesses[self._nodes][:: self.graph.size // _SAMPLE | 1]
+        return bool(2 * np.count_nonzero(sample) > len(sample))
 
     def _solve_blocks(self) -> maxflow.Queues:
         """Solve a grid's blocks apart, on threads. Their flows and forests are the start for the whole."""

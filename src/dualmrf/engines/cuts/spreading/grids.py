@@ -6,6 +6,7 @@ cell. A run is the edges of one direction from one colour's cells in a chunk of 
 
 import functools
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,11 @@ from dualmrf.runtime.threads import for_each, together
 
 _LANES = 16
 _RUN = 512
+_SWEEPS = 16  # in a round
+_FIRST_RATES = 0.9, 0.95, 0.97, 0.98, 0.98
+# Then only flows that cross much of the grid are left. A round gains less, and pays only on many contacts.
+_LATE_RATE, _FEW_LATE_CONTACTS = 0.99, 0.02
+_ROWS_PER_LATE_ROUND, _MOST_LATE_ROUNDS = 5, 100
 
 
 class _Spread(NamedTuple):
@@ -35,7 +41,6 @@ class _Spread(NamedTuple):
 class GridSpread:
     """A copy in float32 of the flow on a grid's own edges."""
 
-    ROUNDS = np.array([0.9, 0.95, 0.97, 0.98, 0.98, 0.98], np.float32)[:, None].repeat(16, axis=1)
     CALMING = np.array([0.8, 0.7, 0.6, 0.5], np.float32)
     FEW_CONTACTS = 0.005  # per edge; with fewer, a round costs more time than it saves the search
 
@@ -45,6 +50,14 @@ class GridSpread:
         ends = [len(self._spread.edges) * part // threads for part in range(threads + 1)]
         self._parts = list(itertools.pairwise(ends))  # ranges of chunks
         for_each(lambda part: _read_flow(graph, flow, self._spread, *part), self._parts, threads)
+
+    def rounds(self) -> Iterator[tuple[Floats, float]]:
+        """Each round's rates, and the contacts per edge below which it is the last."""
+        for rate in _FIRST_RATES:
+            yield np.full(_SWEEPS, rate, np.float32), self.FEW_CONTACTS
+        rows = self._graph.size // self._graph.margin
+        for _ in range(min(rows // _ROWS_PER_LATE_ROUND + 1, _MOST_LATE_ROUNDS)):
+            yield np.full(_SWEEPS, _LATE_RATE, np.float32), _FEW_LATE_CONTACTS
 
     def sweep(self, rates: Floats) -> None:
         """One sweep per rate. Each thread takes some of them, and trails the thread with those before."""

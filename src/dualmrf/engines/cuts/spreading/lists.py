@@ -16,7 +16,6 @@ _SAMPLE = 2000  # edges
 class ListSpread:
     """A copy in float32 of the flow on a graph whose edges are all listed."""
 
-    ROUNDS = np.full((4, 3), 0.8, np.float32)
     CALMING = np.array([0.6], np.float32)
     FEW_CONTACTS = 0.04  # per edge; with fewer, a round costs more time than it saves the search
 
@@ -29,6 +28,10 @@ class ListSpread:
         self._edges = np.empty((count, 2), np.float32)  # the forward residual, and the sum of both
         _list_edges(graph.first_arcs, graph.links, self._ends, self._arcs)
         _read_flow(graph.links, self._arcs, flow.residuals, self._edges)
+
+    def rounds(self) -> list[tuple[Floats, float]]:
+        """Each round's rates, and the contacts per edge below which it is the last."""
+        return [(np.full(3, 0.8, np.float32), self.FEW_CONTACTS)] * 4
 
     def sweep(self, rates: Floats) -> None:
         """One sweep per rate."""

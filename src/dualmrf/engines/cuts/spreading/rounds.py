@@ -31,12 +31,12 @@ def spread_excesses(graph: FlowGraph, flow: Flow, threads: int) -> None:
     if _first_contacts(graph, flow) < kind.FEW_CONTACTS:
         return
     spread = GridSpread(graph, flow, threads) if graph.slots else ListSpread(graph, flow)
-    for rates in kind.ROUNDS:
+    for rates, few_contacts in spread.rounds():
         check_time()
         spread.sweep(rates)
-        if spread.contacts() < kind.FEW_CONTACTS:
+        if spread.contacts() < few_contacts:
             break
-    spread.sweep(kind.CALMING)
+    spread.sweep(spread.CALMING)
     spread.push()
 
 
