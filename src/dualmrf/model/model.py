@@ -16,7 +16,6 @@ from dualmrf.factors.distance import Distance
 from dualmrf.factors.fully_connected import FullyConnected
 from dualmrf.factors.table import Tables, weighted_tables
 from dualmrf.model.checks import check_labels, check_scopes, features_of_variables, flat_tables_for
-from dualmrf.model.lattice import Lattice
 from dualmrf.model.names import (
     Naming,
     VariableIndex,
@@ -25,7 +24,7 @@ from dualmrf.model.names import (
     numbered_evidence,
     split_evidence,
 )
-from dualmrf.model.sparse_unary import FEWEST_LABELS, LARGEST_SHARE, SparseUnary
+from dualmrf.model.unary_costs import UnaryCosts
 from dualmrf.runtime.arrays import (
     Array,
     Bools,
@@ -37,11 +36,9 @@ from dualmrf.runtime.arrays import (
     join,
     largest_size,
     ranges,
-    starts_of,
     typical_size,
 )
 from dualmrf.runtime.memory import TooLargeError
-from dualmrf.runtime.run import check_memory
 
 MOST_LABELS = 2**32  # over all variables
 
@@ -49,7 +46,7 @@ Variables = ArrayLike | Sequence[Any]  # numbers or names
 Labelling = ArrayLike | Sequence[Any] | Mapping[Any, Any]
 
 
-class Model:
+class Model(UnaryCosts):
     """The energy E(x) = Σ unary costs + Σ factor costs. Lower is better, p(x) ∝ exp(-E(x)), inf forbids.
 
     `num_labels` holds one label count per variable. The model copies every array that it is given.
@@ -64,8 +61,6 @@ class Model:
         maximizes: whether the model's file maximises an objective, which is then minus the energy.
     """
 
-    _sparse_unary: SparseUnary | None = None
-    _forbidden = 0  # the infs among the stored unary costs, at most, as far as they came by `add_unary`
     energy_limit = math.inf
     maximizes = False
 
@@ -88,10 +83,10 @@ class Model:
         self.constant = 0.0
         self.shape: tuple[int, ...] = num_labels.shape
         self.mask: Bools | None = None
-        self.lattice: Lattice | None = None
+        self.lattice = None
         self.variable_names: list[Hashable] | None = None
         self.state_names: list[list[Hashable]] | None = None
-        self._label_starts: Ints | None = None
+        self._label_starts = None
         self._groups: list[FactorGroup] = []
         self._is_merged = True
         self.added_scopes: list[Ints] = []  # the `factor_scopes` apart from the lattice's
@@ -108,74 +103,16 @@ class Model:
             f"<Model: {self.num_variables} variables, ≤ {self.max_labels} labels, {self.num_factors} factors>"
         )
 
-    @functools.cached_property
-    def unary(self) -> Floats:
-        """Only a model with sparse costs gets here. It is dense from then on, since callers may write."""
-        assert self._sparse_unary is not None
-        check_memory(8 * self.total_labels, "a cost for every label")
-        return self._sparse_unary.dense(self.total_labels)
-
-    @property
-    def sparse_unary(self) -> SparseUnary | None:
-        """The unary costs, if only the allowed ones are stored."""
-        return None if "unary" in vars(self) else self._sparse_unary
-
-    @property
-    def stored_unary(self) -> Floats:
-        """Every finite unary cost, perhaps among infs, without saying whose it is."""
-        return self.sparse_unary.costs if self.sparse_unary else self.unary
-
-    @property
-    def total_labels(self) -> int:
-        """The size of `unary`."""
-        return int(self.label_starts[-1]) if self.sparse_unary else self.unary.size
-
-    def unary_at(self, positions: Ints) -> Floats:
-        """unary[positions], in float64: (k,) -> (k,)."""
-        if self.sparse_unary:
-            return self.sparse_unary.at(positions)
-        return self.unary[positions].astype(np.float64)
-
-    def allowed_unary(self) -> SparseUnary:
-        """The finite unary costs and their positions."""
-        return self.sparse_unary.allowed() if self.sparse_unary else SparseUnary.of(self.unary)
-
-    def store_sparsely(self) -> None:
-        """From now on store only the allowed labels' costs, if those are few of many. Grids stay dense."""
-        if self.total_labels >= FEWEST_LABELS and not self.lattice:
-            allowed = int(np.count_nonzero(self.stored_unary < np.inf))
-            self._forbidden = self.total_labels - allowed
-            if allowed <= LARGEST_SHARE * self.total_labels:
-                self._sparse_unary, self._forbidden = self.allowed_unary(), 0
-                vars(self).pop("unary", None)
-
     @property
     def num_factors(self) -> int:
         """Those on two or more variables."""
         return sum(map(len, self.added_groups)) + (self.lattice.num_edges if self.lattice else 0)
 
     @property
-    def num_variables(self) -> int:
-        """n, the number of variables. On a grid, the cells outside the mask do not count."""
-        return len(self.num_labels)
-
-    @property
-    def max_labels(self) -> int:
-        """L, the largest number of labels of any variable."""
-        return int(self.num_labels.max(initial=1))
-
-    @property
     def num_slots(self) -> int:
         """The sum of the factors' orders."""
         edges = self.lattice.num_edges if self.lattice else 0
         return sum(group.scopes.size for group in self.added_groups) + 2 * edges
-
-    @property
-    def label_starts(self) -> Ints:
-        """(n + 1,): where each variable's costs begin in `unary`."""
-        if self._label_starts is None:
-            self._label_starts = starts_of(self.num_labels)
-        return self._label_starts
 
     @property
     def variable_ids(self) -> Ints:
@@ -553,24 +490,3 @@ class Model:
                 self._add_to_unary(group.scopes[:, 0], costs)
             else:
                 self.constant += float(costs.sum())
-
-    def _add_to_unary(self, variables: Ints, costs: Floats) -> None:
-        if self.sparse_unary:
-            self.sparse_unary.add(self._positions(variables, costs.shape[1]), costs.ravel())
-        else:
-            self._add_to_dense(variables, costs)
-        if costs.shape[1] * LARGEST_SHARE >= 1:
-            self._forbidden += int(np.count_nonzero(costs == np.inf))
-            enough = 0.25 if self.sparse_unary else 1 - LARGEST_SHARE
-            if self._forbidden >= enough * self.stored_unary.size:
-                self.store_sparsely()
-
-    def _add_to_dense(self, variables: Ints, costs: Floats) -> None:
-        self.unary = self.unary.astype(np.float64, copy=False)
-        if costs.size == len(self.unary) and np.array_equal(variables, np.arange(self.num_variables)):
-            self.unary += costs.ravel()
-        else:
-            np.add.at(self.unary, self._positions(variables, costs.shape[1]), costs.ravel())
-
-    def _positions(self, variables: Ints, count: int) -> Ints:
-        return np.ravel(self.label_starts[variables, None] + np.arange(count))

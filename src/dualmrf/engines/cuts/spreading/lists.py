@@ -20,7 +20,8 @@ class ListSpread:
     FEW_CONTACTS = 0.04  # per edge; with fewer, a round costs more time than it saves the search
 
     def __init__(self, graph: FlowGraph, flow: Flow) -> None:
-        self._graph, self._flow = graph, flow
+        assert graph.links is not None and graph.first_arcs is not None
+        self._links, self._flow = graph.links, flow
         count = graph.num_arcs // 2
         self._excesses = flow.excesses.astype(np.float32)
         self._ends = np.empty((count + 1, 2), np.uint32)
@@ -46,7 +47,7 @@ class ListSpread:
 
     def push(self) -> None:
         """Add what the sweeps moved to the integer flow."""
-        _push_flow(self._graph.links, self._ends, self._arcs, self._edges, self._flow)
+        _push_flow(self._links, self._ends, self._arcs, self._edges, self._flow)
 
 
 @kernel
