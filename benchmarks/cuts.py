@@ -187,13 +187,15 @@ def graphs():
         )
 
 
-def peer_expansion(name, cycles):
+def peer_expansion(name, cycles, repeats):
     import gco  # patches NumPy, and so has a process of its own
 
     energy = tool("vision_energies").ENERGIES[name]()
     table = dm.TruncatedLinear(energy.cap).table(*energy.unary.shape[2:] * 2)
     arrays = [np.ascontiguousarray(each, np.int32) for each in (energy.unary, table, *energy[1:3])]
-    seconds, labels = fastest(gco.cut_grid_graph, *arrays, n_iter=cycles, algorithm="expansion", repeats=2)
+    seconds, labels = fastest(
+        gco.cut_grid_graph, *arrays, n_iter=cycles, algorithm="expansion", repeats=repeats
+    )
     return seconds, energy.evaluate(labels.reshape(energy.unary.shape[:2]))
 
 
@@ -205,11 +207,11 @@ def expand_until(energy, goal, threads):
 
 def expansion():
     """expansion moves, until they reach the energy that gco has after one cycle, and at its end"""
-    for name in "tsukuba", "teddy":
+    for name, repeats in ("tsukuba", 3), ("teddy", 1):
         energy = tool("vision_energies").ENERGIES[name]()
         for title, cycles in ("one cycle", 1), ("end", -1):
-            peer = in_fresh_process(peer_expansion, name, cycles)
-            ours = [fastest(expand_until, energy, peer[1], threads, repeats=2) for threads in THREADS]
+            peer = in_fresh_process(peer_expansion, name, cycles, repeats)
+            ours = [fastest(expand_until, energy, peer[1], threads, repeats=repeats) for threads in THREADS]
             yield comparison(f"{name}, {title}", peer, *ours, is_exact=False)
 
 
