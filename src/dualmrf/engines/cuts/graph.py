@@ -55,7 +55,7 @@ class FlowGraph(NamedTuple):
 
 
 def grid_graph(size: int, offsets: Ints) -> FlowGraph:
-    """That many cells, each with an edge to the cell at each of the flat offsets."""
+    """That many cells, each with an edge to the cell at each of the flat offsets, which are positive."""
     steps = np.outer(offsets, [1, -1]).ravel()
     graph = FlowGraph(
         size, int(offsets.max(initial=0)), len(steps), (0,) * len(steps), steps, None, None, None
