@@ -18,39 +18,36 @@ BLOCK = 64  # nodes whose costs are summed apart, which keeps round-off small
 @kernel
 def load_arcs(
     graph: FlowGraph, forward: Floats, backward: Floats, scale: float, most: float, residuals: Ints,
-    begin: int, end: int, is_inner: bool, first_node: int, last_node: int,
+    begin: int, end: int,
 ) -> None:  # fmt: skip
-    """For some nodes of a block, load the arcs that stay inside the block, or else those that leave it."""
-    for node in range(first_node, last_node):
+    """Give the arcs that leave a range of variables their capacities, which are at most `most`."""
+    for node in range(graph.margin + begin, graph.margin + end):
         first, count = arcs_of(graph, node)
         for slot in range(count):
-            arc, head, _ = follow(graph, node, first, slot)
             edge, is_backward = edge_of(graph, node, first, slot)
-            cost = 0.0 if edge < 0 else entry(backward, edge) if is_backward else entry(forward, edge)
-            if (begin <= head < end) == is_inner:
-                residuals[arc] = signed(lesser(cost * scale, most))
-            elif is_inner:
-                residuals[arc] = 0
+            cost = 0.0 if edge < 0 else entry(backward if is_backward else forward, edge)
+            residuals[np.uint32(first + slot)] = signed(lesser(cost * scale, most))
 
 
 @kernel
 def load_terminals(
-    unary: Floats, prices: Floats, scale: float, most: float, excesses: Ints, minima: Floats
-) -> None:
+    unary: Floats, prices: Floats, scale: float, most: float, excesses: Ints, minima: Floats,
+    first_block: int, last_block: int,
+) -> None:  # fmt: skip
     """Set each node's excess to what label 1 costs more than label 0, and add the lesser up by blocks.
 
     prices are added to label 1: one for all nodes, or one each.
     """
     step = len(prices) > 1
     round_down()
-    for block in range(len(minima)):
+    for block in range(first_block, last_block):
         total = 0.0
         for node in range(block * BLOCK, min((block + 1) * BLOCK, len(excesses))):
             zero = entry(unary, 2 * node)
             one = entry(unary, 2 * node + 1) + entry(prices, node * step)
             least = lesser(zero, one)
             size = signed(lesser((greater(zero, one) - least) * scale, most))
-            excesses[np.uint32(node)] = size if one > zero else -size if one < zero else 0
+            excesses[np.uint32(node)] = size * (signed(one > zero) - signed(one < zero))
             total += least
         minima[block] = total
     round_to_nearest()
@@ -60,7 +57,8 @@ def load_terminals(
 def _deficit_halves(excesses: Ints) -> tuple[int, int]:
     high = low = 0
     for node in range(len(excesses)):
-        deficit = max(-excesses[node], 0)
+        excess = excesses[np.uint64(node)]
+        deficit = -excess if excess < 0 else 0
         high, low = high + (deficit >> 32), low + (deficit & 0xFFFFFFFF)
     return high, low
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.runtime.arrays import Ints, starts_of
+from dualmrf.runtime.arrays import Ints, join, ranks_within
 from dualmrf.runtime.jit import inline, kernel, signed
 from dualmrf.runtime.memory import TooLargeError
 
@@ -45,13 +45,17 @@ class FlowGraph(NamedTuple):
         """The implicit edges, absent ones too. It is the number of the first listed edge."""
         return self.size * len(self.slots) // 2
 
+    def first_arc(self, nodes: Ints) -> Ints:
+        """The arc in slot 0 of each of these nodes."""
+        return nodes * len(self.slots) if self.first_arcs is None else self.first_arcs[nodes]
+
     def equals(self, other: "FlowGraph") -> bool:
         """Whether a flow on one is a flow on the other."""
         return all(a is b or np.array_equal(a, b) for a, b in zip(self, other, strict=True))  # type: ignore[arg-type]
 
 
 def grid_graph(size: int, offsets: Ints) -> FlowGraph:
-    """That many cells, each with an edge to the cell at each of the flat offsets."""
+    """That many cells, each with an edge to the cell at each of the flat offsets, which are positive."""
     steps = np.outer(offsets, [1, -1]).ravel()
     graph = FlowGraph(
         size, int(offsets.max(initial=0)), len(steps), (0,) * len(steps), steps, None, None, None
@@ -64,8 +68,10 @@ def with_edges(grid: FlowGraph, edges: Ints) -> FlowGraph:
     """A grid's graph and further edges between its variables, (m, 2)."""
     _check_size(max(grid.num_arcs + edges.size, grid.size))
     ends = edges + grid.margin if grid.margin else edges
-    degrees = np.bincount(ends.ravel(), minlength=grid.num_nodes) + grid.degree
-    first_arcs = starts_of(degrees).astype(np.uint32)
+    degrees = np.full(grid.num_nodes, grid.degree, np.uint32)
+    _count_ends(ends.reshape(-1), degrees)
+    first_arcs = np.zeros(grid.num_nodes + 1, np.uint32)
+    np.cumsum(degrees, out=first_arcs[1:])
     links, halves = np.empty((edges.size, 2), np.uint32), np.empty(edges.size, np.uint32)
     _link(ends, grid.degree, grid.num_grid_edges, first_arcs + np.uint32(grid.degree), links, halves)
     return grid._replace(
@@ -78,9 +84,31 @@ def listed_graph(size: int, edges: Ints) -> FlowGraph:
     return with_edges(grid_graph(size, np.zeros(0, np.int64)), edges)
 
 
+def arcs_between(graph: FlowGraph, seams: Ints) -> tuple[Ints, Ints]:
+    """(tails, arcs) of the arcs that lead from one block to another. Blocks begin at the nodes `seams`."""
+    tails, slots = [], []
+    for slot, offset in enumerate(graph.offsets.tolist()):
+        tails.append(np.ravel(seams[:, None] + np.arange(abs(offset)) - max(offset, 0)))
+        slots.append(np.full(len(tails[-1]), slot))
+    if graph.links is not None and graph.first_arcs is not None:
+        counts = np.diff(graph.first_arcs).astype(np.int64) - len(graph.slots)
+        owners = np.repeat(np.arange(graph.num_nodes), counts)
+        is_between = seams.searchsorted(owners, "right") != seams.searchsorted(graph.links[:, 0], "right")
+        tails.append(owners[is_between])
+        slots.append(len(graph.slots) + ranks_within(counts)[is_between])
+    nodes = join(tails)
+    return nodes, graph.first_arc(nodes) + join(slots)
+
+
 def _check_size(arcs: int) -> None:
     if arcs >= 2**32:
         raise TooLargeError(f"the cut needs {arcs:.3g} arcs; the limit is 4.2e9")
+
+
+@kernel
+def _count_ends(ends: Ints, degrees: Ints) -> None:
+    for end in ends:
+        degrees[np.uint32(end)] += 1
 
 
 @kernel
