@@ -1,6 +1,7 @@
 """Branch and bound, the SAT solver and the MIP solver, each alone and within `auto`."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -55,6 +56,7 @@ def test_a_wrong_answer_from_the_lp_solver_proves_nothing(monkeypatch, lie):
 
 
 def test_the_sat_solver_decides_feasibility_and_its_cores_give_valid_bounds():
+    pytest.importorskip("pycryptosat")
     verdicts = []
     for case in [*map(constrained_model, range(42)), *map(random_model, range(35))]:
         reduction = reduce_model(case.model)
@@ -79,6 +81,13 @@ def test_auto_proves_small_models_with_constraints(settings):
         check_promises(case, result)
         statuses.append(result.status in ("optimal", "infeasible"))
     assert sum(statuses) >= (27 if settings.largest_program else 18)
+
+
+def test_auto_does_without_the_sat_solver(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycryptosat", None)
+    for case in map(constrained_model, range(42, 52)):
+        check_promises(case, dm.minimize(case.model, max_iterations=50))
+    assert dm.minimize(formula(20, 8)).status == "infeasible"
 
 
 def knapsacks(seed, items=30, count=3):
@@ -155,6 +164,7 @@ def formula(variables, ratio, weights=None):
 
 
 def test_formulas_are_decided():
+    pytest.importorskip("pycryptosat")
     for model in formula(1000, 3.5), formula(1000, 3.5, 1.0):
         result = dm.minimize(model)
         assert (result.status, result.energy) == ("optimal", 0)
@@ -185,6 +195,7 @@ def market_split():
 
 
 def test_planning_formulas_get_feasible_labellings(data):
+    pytest.importorskip("pycryptosat")
     for row in data.rows("hard.tsv"):
         if ".cnf." in row["model"]:
             assert dm.minimize(dm.read(data.folder / row["model"])).status == "optimal"

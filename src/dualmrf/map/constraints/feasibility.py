@@ -1,5 +1,6 @@
 """The SAT solver's part in `auto`: a feasible labelling or a proof of none, and then a formula's cores."""
 
+import importlib.util
 import math
 from collections.abc import Iterator
 
@@ -22,6 +23,8 @@ _BYTES_PER_ENTRY, _BYTES_PER_LABEL = 100, 1000
 
 def satisfy(search: Search, reduction: Reduction, program: IntegerProgram | None) -> Steps:
     """`program` is that of the search's model, if it has one. Factors that cannot be tables are left out."""
+    if importlib.util.find_spec("pycryptosat") is None:  # it has no wheels for the newest Pythons
+        return
     has_clauses = any(isinstance(group, Clauses) for group in search.model.added_groups)
     if search.energy < math.inf and not has_clauses:
         return
