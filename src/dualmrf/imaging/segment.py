@@ -41,7 +41,7 @@ def segment(
     if any(each is not None for each in (client, tile, checkpoint)) or is_too_large(image, hints):
         result = segment_tiles(TiledSegmenter(image, tile, **hints), limits, callback, client, checkpoint)
     else:
-        segmenter = Segmenter(image, keeps_flows=False, **hints)
+        segmenter = Segmenter(image, keeps_flows=False, threads=threads, **hints)
         left = None if time_limit is None else max(time_limit - (clock() - began), 0)
         result = segmenter.solve(time_limit=left, threads=threads, callback=callback)
     return dataclasses.replace(result, seconds=clock() - began)

@@ -59,7 +59,7 @@ def minimize(
     Args:
         model: or a list of models, which gives a list of answers, and is far quicker for small ones.
             They share the time limit, and `start` is then a list too.
-        method: one of METHODS.
+        method: auto, or a solver by name, such as trws, graph-cut, expansion or exact.
         tol: stop as `converged` once the gap, or the progress per iteration, is this fraction of the
             energy. 0 turns that off. By default the solver goes on for as long as a proof is in sight.
         time_limit: in seconds, not counting the compilation of kernels on first use.

@@ -17,6 +17,8 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
         for function in ir_module.functions:
             if function.blocks:
                 set.add(function.attributes, '"tune-cpu"="generic"')  # llvmlite's own add knows no such key
+                if type(self) is _KernelLibrary:  # forceinline is only for what it calls, such as min
+                    function.attributes.discard("alwaysinline")
         super().add_ir_module(ir_module)
 
 

@@ -27,7 +27,7 @@ _OPTIONS = {**plain.OPTIONS, "no_cfunc_wrapper": True, "_nrt": False}
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Numba's dispatcher for a function that Python calls."""
-    dispatcher = numba.njit(**_OPTIONS, pipeline_class=KernelCompiler)(function)
+    dispatcher = numba.njit(**_OPTIONS, forceinline=True, pipeline_class=KernelCompiler)(function)
     dispatcher._cache = _KernelCache(function)
     # The outer `compile` also loads from the cache, which runs LLVM too. The inner one only compiles.
     dispatcher.compile = interrupts_held()(dispatcher.compile)
