@@ -14,9 +14,7 @@ from dualmrf.formats.scribbles import read_scribbles
 from dualmrf.formats.stores import SUFFIXES, enclosing_groups, is_store
 from dualmrf.imaging.appearance import channels_last
 from dualmrf.imaging.scene import bytes_per_cell
-from dualmrf.imaging.tiled_scene import lazy_channels_last
 from dualmrf.runtime.arrays import Array
-from dualmrf.runtime.chunked import is_lazy
 from dualmrf.runtime.files import FormatError, has_suffix, real_path
 
 SCORES = "probabilities", "logits"
@@ -58,8 +56,7 @@ def read_inputs(
 
 
 def _with_channels(image: Picture) -> Picture:
-    arrange = lazy_channels_last if is_lazy(image.values) else channels_last
-    return image._replace(values=arrange(image.values, image.has_channels), has_channels=True)
+    return image._replace(values=channels_last(image.values, image.has_channels), has_channels=True)
 
 
 def further_channels(other: Picture, image: Picture, path: Path) -> Array:

@@ -1,6 +1,7 @@
 """An image's channels, and the colour histograms of its classes (Boykov and Jolly 2001)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,8 @@ from dualmrf.factors.checks import as_numbers
 from dualmrf.imaging.intensities import sample_of, stretched
 from dualmrf.imaging.thin_parts import thin_parts
 from dualmrf.model.lazy_grid import Cells
-from dualmrf.runtime.arrays import Array, Floats, Ints, first_index
+from dualmrf.runtime.arrays import Floats, Ints, first_index
+from dualmrf.runtime.chunked import as_dask, is_lazy
 
 _BINS = {1: 128, 2: 64, 3: 32}  # per channel
 _STRAY = 0.01  # the share of a class that may have any colour at all
@@ -22,16 +24,20 @@ _NEAR = 10  # in spreads of the objects' colours: histograms are linear this far
 _FAR = 4  # and end at sinh(4) = 27 times as far
 
 
-def channels_last(image: ArrayLike, has_channels: bool | None) -> Array:
-    """A view of shape (*shape, channels). By default a last axis of up to 4 is taken for channels."""
-    values = as_numbers(image, "image")
+def channels_last(image: ArrayLike, has_channels: bool | None) -> Any:
+    """A view of shape (*shape, channels). By default a last axis of up to 4 is taken for channels.
+
+    A Dask array stays one, and is not read. So it keeps an opaque fourth channel, which does no harm.
+    """
+    values: Any = as_dask(image) if is_lazy(image) else as_numbers(image, "image")
     while values.ndim > 2 + bool(has_channels) and len(values) == 1:  # a batch of one
         values = values[0]
     if has_channels is None:
         if values.ndim == 4 and len(values) <= 4 < values.shape[-1]:  # as a network takes a volume
             values = np.moveaxis(values, 0, -1)
         has_channels = values.ndim == 4 or (values.ndim == 3 and values.shape[-1] <= 4)
-        if has_channels and values.shape[-1] == 4 and values[..., 3].min() == values[..., 3].max():
+        may_be_rgba = has_channels and values.shape[-1] == 4 and not is_lazy(values)
+        if may_be_rgba and values[..., 3].min() == values[..., 3].max():
             values = values[..., :3]  # opaque RGBA
     values = values if has_channels else values[..., None]
     if values.ndim not in (3, 4) or values.size == 0:
@@ -43,7 +49,7 @@ def channels_last(image: ArrayLike, has_channels: bool | None) -> Array:
 
 def with_channels(image: ArrayLike, has_channels: bool | None) -> Floats:
     """As `channels_last`, but in float32, and from 0 to 1 but for outliers. Equal channels become one."""
-    values = channels_last(image, has_channels)
+    values = channels_last(as_numbers(image, "image"), has_channels)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ValueError(f"image{list(first_index(~np.isfinite(values))[:-1])} is not a finite number")
     first, *others = np.moveaxis(values, -1, 0)

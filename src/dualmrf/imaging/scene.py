@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dualmrf.factors.checks import as_numbers
 from dualmrf.imaging import contrast, hints
 from dualmrf.imaging.appearance import channels_last, with_channels
 from dualmrf.model.grid import grid_offsets
@@ -30,7 +31,7 @@ class Scene:
         self, image: ArrayLike, has_channels: bool | None, mask: ArrayLike | None,
         spacing: Sequence[float] | None, neighbours: int | None,
     ) -> None:  # fmt: skip
-        values = channels_last(image, has_channels)
+        values = channels_last(as_numbers(image, "image"), has_channels)
         self.shape, ndim = values.shape[:-1], values.ndim - 1
         self.offsets = grid_offsets(ndim, 8 if neighbours is None and ndim == 2 else neighbours)
         sizes = contrast.checked_spacing(spacing, ndim)

@@ -32,9 +32,9 @@ class Scores:
 
     def __init__(self, values: Array, shape: tuple[int, ...], to_costs: Callable[[Floats], Floats]) -> None:
         """`values` is (*own shape, channels), and `to_costs` takes float32 rows of it, to change."""
-        self._own_shape, self._shape, self._to_costs = values.shape[:-1], shape, to_costs
+        self._own_shape, self._shape, self.to_costs = values.shape[:-1], shape, to_costs
         self._rows = values.reshape(-1, values.shape[-1])
-        self.num_classes = max(values.shape[-1], 2)
+        self.num_channels, self.num_classes = values.shape[-1], max(values.shape[-1], 2)
         if self._own_shape != shape:
             self._rows = np.ascontiguousarray(self._rows, np.float32)
 
@@ -46,9 +46,9 @@ class Scores:
                 if isinstance(cells, slice) or not self._rows.flags.c_contiguous
                 else self._rows.take(cells, axis=0)
             )
-            return self._to_costs(rows.astype(np.float32, order="C"))
+            return self.to_costs(rows.astype(np.float32, order="C"))
         numbers = np.arange(cells.start, cells.stop) if isinstance(cells, slice) else cells
-        values = np.empty((len(numbers), self._rows.shape[1]), np.float32)
+        values = np.empty((len(numbers), self.num_channels), np.float32)
         own_shape, shape = (np.array((1, *each)[-3:]) for each in (self._own_shape, self._shape))
         _interpolate(
             self._rows,
@@ -58,7 +58,7 @@ class Scores:
             np.empty(own_shape[2] * values.shape[1], np.float32),
             values,
         )
-        return self._to_costs(values)
+        return self.to_costs(values)
 
     def likeliest_classes(self) -> Ints:
         """The classes that are the likeliest in some cell, or both of two."""
@@ -76,14 +76,14 @@ class Scores:
         if len(classes) == self.num_classes:
             return self
         return Scores(
-            self._rows.take(classes, axis=1).reshape(*self._own_shape, -1), self._shape, self._to_costs
+            self._rows.take(classes, axis=1).reshape(*self._own_shape, -1), self._shape, self.to_costs
         )
 
     def hard_labels(self) -> Ints | None:
         """The labels, in the scores' own shape, if they show no doubt anywhere, as a mask does."""
         labels = np.empty(len(self._rows), np.min_scalar_type(self.num_classes - 1))
         for first in range(0, len(labels), _CHUNK):
-            costs = self._to_costs(self._rows[first : first + _CHUNK].astype(np.float32, order="C"))
+            costs = self.to_costs(self._rows[first : first + _CHUNK].astype(np.float32, order="C"))
             if ((costs > _CERTAIN) & (costs < -math.log(_CERTAIN))).any():
                 return None
             labels[first : first + _CHUNK] = costs.argmin(axis=1)
@@ -94,7 +94,7 @@ def of_probabilities(probabilities: ArrayLike, shape: tuple[int, ...]) -> Scores
     """From the object's probability alone, or from all classes on the first or the last axis."""
     given = as_numbers(probabilities, "probabilities")
     scale = np.float32(1 / _full_scale(given))
-    for values in _readings(given, shape, "probabilities"):
+    for values in readings(given, shape, "probabilities"):
         sample = _sample(values) * scale
         is_grey = values.shape[-1] == 3 and np.ptp(sample) > _ROUNDING and (sample == sample[:, :1]).all()
         sums = sample.sum(axis=1)
@@ -109,15 +109,18 @@ def of_probabilities(probabilities: ArrayLike, shape: tuple[int, ...]) -> Scores
 def of_logits(logits: ArrayLike, shape: tuple[int, ...]) -> Scores:
     """From the object's log-odds alone, or from all classes' scores before a softmax."""
     given = as_numbers(logits, "logits")
-    values = _only_reading(_readings(given, shape, "logits"), shape)
+    values = only_reading(readings(given, shape, "logits"), shape)
     low, high = _extremes(given)
     if math.isnan(high) or high == math.inf or (low == -math.inf and values.shape[:-1] != shape):
         raise ValueError("the logits must be finite numbers")
     return Scores(values, shape, _minus_log_softmax)
 
 
-def _only_reading(views: list[Array], shape: tuple[int, ...]) -> Array:
-    """Logits have no sum that shows their axis of classes, so their shape or their smoothness must tell."""
+def only_reading(views: list[Array], shape: tuple[int, ...]) -> Array:
+    """The one of the `readings` of logits that is meant, for an image of this shape.
+
+    Logits have no sum that shows their axis of classes, so their shape or their smoothness must tell.
+    """
     if len(views) == 1 or views[0].shape[:-1] == shape:
         return views[0]
     even = [view for view in views if np.ptp(np.log(np.divide(shape, view.shape[:-1]))) <= math.log(_STRETCH)]
@@ -139,7 +142,7 @@ def _only_reading(views: list[Array], shape: tuple[int, ...]) -> Array:
 def label_map(labels: ArrayLike, shape: tuple[int, ...]) -> Ints:
     """Class numbers (*shape) in a small type. Those at another resolution are taken from the nearest cell."""
     given = as_numbers(labels, "labels")
-    values = _readings(given, shape, "labels", has_classes=False)[0][..., 0]
+    values = readings(given, shape, "labels", has_classes=False)[0][..., 0]
     low, high = _extremes(values)
     is_whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
     if not (is_whole and low >= 0 and high < _MOST_CLASSES):
@@ -153,7 +156,7 @@ def label_map(labels: ArrayLike, shape: tuple[int, ...]) -> Ints:
     return small if small.shape == shape else small[np.ix_(*nearest)]
 
 
-def _readings(given: Array, shape: tuple[int, ...], name: str, has_classes: bool = True) -> list[Array]:
+def readings(given: Array, shape: tuple[int, ...], name: str, has_classes: bool = True) -> list[Array]:
     """The views (*own shape, channels) that could cover the image, from the likeliest on."""
     values = given
     while values.ndim > len(shape) and len(values) == 1 and values.shape[:-1] != shape:  # a batch of one

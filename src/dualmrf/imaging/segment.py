@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.certificate.results import Progress, Result
+from dualmrf.imaging.appearance import channels_last
 from dualmrf.imaging.segmenter import Segmenter
-from dualmrf.imaging.tiled_scene import lazy_channels_last
 from dualmrf.imaging.tiled_segmenting import TiledSegmenter, is_large, segment_tiles
-from dualmrf.runtime.chunked import as_dask, is_lazy
+from dualmrf.runtime.chunked import is_lazy
 from dualmrf.runtime.clock import clock
 from dualmrf.runtime.files import PathLike
 from dualmrf.runtime.run import Limits
@@ -52,6 +51,5 @@ def is_too_large(image: Any, hints: Mapping[str, Any]) -> bool:
     scores = [hints[name] for name in ("probabilities", "logits") if is_lazy(hints.get(name))]
     if not (is_lazy(image) or scores):
         return False
-    values = as_dask(image) if is_lazy(image) else np.asarray(image)
-    cells = math.prod(lazy_channels_last(values, hints.get("has_channels")).shape[:-1])
+    cells = math.prod(channels_last(image, hints.get("has_channels")).shape[:-1])
     return is_large(cells, sum(each.size for each in scores))

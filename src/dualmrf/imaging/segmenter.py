@@ -34,7 +34,7 @@ _MOST_CLASSES = 64  # without supervision
 _SETTLED = 0.002  # of the cells: a round that changes fewer is the last
 # For pictures and volumes. Colour histograms are weak evidence beside a trained network, and a voxel has
 # less inside per face.
-_USUAL_SMOOTHING = {"marks": (15.0, 2.0), "scores": (3.0, 1.25), "labels": (2.0, 3.0), "classes": (0.8, 0.9)}
+USUAL_SMOOTHING = {"marks": (15.0, 2.0), "scores": (3.0, 1.25), "labels": (2.0, 3.0), "classes": (0.8, 0.9)}
 
 
 class Segmenter:
@@ -105,7 +105,7 @@ class Segmenter:
         self._is_guessing = not given and self._guess is not self._known
         self._scores: scores.Scores | None = None
         kind, found = self._read_evidence(probabilities, logits, labels, classes)
-        smoothing = _USUAL_SMOOTHING[kind][len(scene.shape) - 2] if smoothing is None else smoothing
+        smoothing = USUAL_SMOOTHING[kind][len(scene.shape) - 2] if smoothing is None else smoothing
         check_number("smoothing", smoothing, 0)
         named = [*_classes_in(area), *_classes_in(inside), *_outer_classes(inside)]
         self._threads = threads

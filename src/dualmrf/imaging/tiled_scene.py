@@ -23,21 +23,6 @@ from dualmrf.runtime.workers import Threads
 _FARTHEST = 1e6  # in usual ranges, so that a no-data value's square fits float32
 
 
-def lazy_channels_last(values: Any, has_channels: bool | None) -> Any:
-    """`appearance.channels_last` of a Dask array. An opaque fourth channel stays, as it does no harm."""
-    given = values.shape
-    while values.ndim > 2 + bool(has_channels) and len(values) == 1:
-        values = values[0]
-    if has_channels is None and values.ndim == 4 and len(values) <= 4 < values.shape[-1]:
-        values = np.moveaxis(values, 0, -1)
-    if has_channels is None:
-        has_channels = values.ndim == 4 or (values.ndim == 3 and values.shape[-1] <= 4)
-    values = values if has_channels else values[..., None]
-    if values.ndim not in (3, 4) or values.size == 0:
-        raise ValueError(f"image must be a picture or a volume, with or without channels, not {given}")
-    return values
-
-
 def sampled_cells(shape: tuple[int, ...]) -> Ints:
     """(n, axes): the cells at `sampled_places`."""
     return np.stack(np.unravel_index(sampled_places(math.prod(shape)), np.maximum(shape, 1)), axis=1)

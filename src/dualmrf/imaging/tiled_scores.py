@@ -17,8 +17,8 @@ ToCosts = Callable[[Floats], Floats]
 
 def classes_last(given: Any, shape: tuple[int, ...], name: str) -> Any:
     """A Dask array of scores as (*own shape, channels), for an image of this shape."""
-    views = scores._readings(given, shape, name)
-    return scores._only_reading(views, shape) if name == "logits" else views[0]
+    views = scores.readings(given, shape, name)
+    return scores.only_reading(views, shape) if name == "logits" else views[0]
 
 
 def conversion(found: Findings, name: str) -> tuple[ToCosts, int]:
@@ -34,7 +34,7 @@ def conversion(found: Findings, name: str) -> tuple[ToCosts, int]:
             "the probabilities are all 0 or 1, and tiles cannot clean up a hard mask; "
             "give the network's own probabilities or logits"
         )
-    return read._to_costs, read._rows.shape[1]
+    return read.to_costs, read.num_channels
 
 
 def lazy_costs(values: Any, to_costs: ToCosts, tiles: Chunks) -> Any:

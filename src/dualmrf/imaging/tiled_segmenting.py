@@ -11,10 +11,11 @@ from dualmrf.certificate.results import Progress, Result
 from dualmrf.factors.checks import as_numbers
 from dualmrf.factors.distance import Potts
 from dualmrf.imaging import areas, tiled_scores
+from dualmrf.imaging.appearance import channels_last
 from dualmrf.imaging.scene import bytes_per_cell
-from dualmrf.imaging.segmenter import _USUAL_SMOOTHING
+from dualmrf.imaging.segmenter import USUAL_SMOOTHING
 from dualmrf.imaging.survey import Request, survey
-from dualmrf.imaging.tiled_scene import TiledScene, lazy_channels_last, sampled_cells
+from dualmrf.imaging.tiled_scene import TiledScene, sampled_cells
 from dualmrf.map.api import minimize
 from dualmrf.map.band.counts import CountCosts
 from dualmrf.map.search import Search
@@ -104,13 +105,13 @@ class TiledSegmenter:
         has_channels: bool | None = None, **others: Any,
     ) -> None:  # fmt: skip
         _check_hints(probabilities, logits, others)
-        pixels = lazy_channels_last(_unread(image, "image"), has_channels)
+        pixels = channels_last(_unread(image, "image"), has_channels)
         self._scene = TiledScene(pixels, None if mask is None else _unread(mask, "mask"), spacing, neighbours)
         self.shape, self._area = self._scene.shape, area
         self._name, given = ("logits", logits) if probabilities is None else ("probabilities", probabilities)
         self._scores = tiled_scores.classes_last(_unread(given, self._name), self.shape, self._name)
         self.num_classes = max(self._scores.shape[-1], 2)
-        self._smoothing = _USUAL_SMOOTHING["scores"][len(self.shape) - 2] if smoothing is None else smoothing
+        self._smoothing = USUAL_SMOOTHING["scores"][len(self.shape) - 2] if smoothing is None else smoothing
         check_number("smoothing", self._smoothing, 0)
         side = _usual_side(len(self.shape), self.num_classes) if tile is None else tile
         check_number("tile", side, 2, whole=True)
