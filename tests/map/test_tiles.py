@@ -40,6 +40,18 @@ def test_messages_and_moves_close_most_of_the_gap_whatever_the_threads():
     check_answer(whole, one, best.energy)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_cells_outside_the_mask_have_no_label_and_no_area_where_cuts_fix_nothing(seed):
+    rng = np.random.default_rng(seed)
+    mask = rng.random((4, 6)) < 0.6
+    whole, tiled = twins(0.3 * rng.normal(size=(4, 6, 2)), (4, 3, 2), weights=-1.0, mask=mask)
+    assert are_equal(dm.minimize(tiled).labels < 0, ~mask)
+    tiled.limit_area(0, mask.sum() - 1)
+    whole, result = tiled.compute(), dm.minimize(tiled)
+    check_answer(whole, result, dm.minimize(whole).energy)
+    assert are_equal(result.labels < 0, ~mask) and (result.labels == 0).sum() >= mask.sum() - 1
+
+
 def test_tiles_without_cells_edges_or_labels():
     unary, mask = noisy_costs((8, 8)), np.ones((8, 8), bool)
     mask[:4] = False

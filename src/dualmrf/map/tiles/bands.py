@@ -114,9 +114,9 @@ def block_report(shrunk: Shrunk, table: Floats) -> Report:
 
 
 def patched(outline: Outline, labels: Ints) -> Packed:
-    """A tile's labels, given those of its cells in doubt."""
+    """A tile's labels, given those of its cells in doubt. A cell outside the mask may be among them."""
     whole = outline.labels.unpack()
-    whole.put(outline.cells, labels)
+    whole.put(outline.cells, np.where(whole.take(outline.cells) < 0, -1, labels))
     return Packed.of(whole)
 
 
