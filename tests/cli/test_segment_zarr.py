@@ -80,6 +80,17 @@ def test_tiles_take_bare_arrays_beside_files_and_the_options(run):
 
 
 @pytest.mark.parametrize("route", [(), ("--tile", "32")])
+def test_a_mask_is_read_alike_whole_and_by_tiles(run, route):
+    mask, command = np.indices(IMAGE.shape).sum(axis=0) > 15, (*USUAL, *route, "--mask", "m.zarr", "--json")
+    zarr.create_array("m.zarr", data=mask + 1e-6)  # as resampling leaves it
+    assert sum(printed(run(*command))["cells"].values()) == mask.sum()
+    for outside, words in (0.3, "whole numbers"), (-1, "class numbers from 0"), (np.nan, "finite numbers"):
+        zarr.create_array("m.zarr", data=np.where(mask, 1.0, outside), overwrite=True)
+        code, _, err = run(*command)
+        assert code == 2 and f"m.zarr: must hold {words}" in err
+
+
+@pytest.mark.parametrize("route", [(), ("--tile", "32")])
 def test_time_points_are_segmented_one_by_one(run, best, route):
     write_ome("a.ome.zarr", np.stack([IMAGE, IMAGE])[:, None], "tczyx", levels=2, chunks=(2, 1, 10, 22, 27))
     write_ome("p.zarr", np.stack([BYTES, BYTES[::-1]]), "tczyx", chunks=(1, 1, 10, 22, 27))

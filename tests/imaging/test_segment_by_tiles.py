@@ -89,6 +89,7 @@ def spoilt(values, place, value):
         (FLAT, {"probabilities": spoilt(FLAT_CHANCES[1], (300, 1), 7)}, "outside 0 to 1"),
         (spoilt(FLAT, (339, 318), np.inf), {"probabilities": FLAT_CHANCES}, r"image\[339, 318\] is not"),
         (spoilt(IMAGE, (1, 2, 3), np.nan), {"logits": LOGITS}, r"image\[1, 2, 3\] is not"),
+        (IMAGE, {"logits": spoilt(LOGITS[1, :, ::2, ::2], (1, 2, 3), -np.inf)}, "logits must be finite"),
         (IMAGE, {"probabilities": CHANCES / 2}, "must sum to 1"),
         (IMAGE, {"probabilities": CHANCES[1] > 0.5}, "cannot clean up a hard mask"),
         (IMAGE, {"logits": LOGITS[..., 1:]}, "the logits have shape"),

@@ -8,7 +8,7 @@ import numpy as np
 from dualmrf.cli import options
 from dualmrf.formats import images
 from dualmrf.formats.alignment import aligned
-from dualmrf.formats.label_maps import read_labels, read_region
+from dualmrf.formats.label_maps import lazy_region, read_labels, read_region
 from dualmrf.formats.picture import Picture
 from dualmrf.formats.scribbles import read_scribbles
 from dualmrf.formats.stores import SUFFIXES, enclosing_groups, is_store
@@ -38,6 +38,8 @@ def read_inputs(
     """
     image = unread.get(channels[0]) or images.read_picture(channels[0], bytes_per_cell())
     hints = {role: unread.get(path) or READERS[role](path) for role, path in files.items()}
+    if "mask" in files and files["mask"] in unread:
+        hints["mask"] = lazy_region(hints["mask"], files["mask"])
     if image.may_be_slices and _are_for_a_volume(hints, box, image):
         image = image.as_slices()
     image = _with_channels(image)

@@ -1,11 +1,14 @@
 """A rough segmentation or a region, as class numbers, however it was saved."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
-from dualmrf.formats.images import read_drawing
+from dualmrf.formats.images import check_finite, read_drawing
 from dualmrf.formats.paints import as_bytes, colour_codes, without_soft_edges
 from dualmrf.formats.picture import Picture, full_scale
-from dualmrf.runtime.arrays import Array
+from dualmrf.runtime.arrays import Array, Bools
 from dualmrf.runtime.files import FormatError, PathLike
 
 _WHITES = 255, 65535
@@ -18,16 +21,7 @@ def read_labels(path: PathLike, ignored: int | None = None) -> Picture:
     The value `ignored` marks unlabelled cells, so it is no paint and stays as it is.
     """
     picture = read_drawing(path)
-    values = _numbers(picture, path)
-    if values.dtype.kind == "f":
-        whole = np.rint(values)
-        if np.abs(values - whole).max() > _ROUNDING:
-            raise FormatError(
-                path, "must hold whole numbers; a network's scores are --probabilities or --logits"
-            )
-        values = whole
-    if values.min() < 0:
-        raise FormatError(path, f"must hold class numbers from 0, not {values.min():g}")
+    values = _whole_numbers(_numbers(picture, path), path)
     highest = int(values.max())
     if highest in _WHITES and highest != ignored and ((values == 0) | (values == highest)).all():
         values, highest = values > 0, 1
@@ -40,6 +34,31 @@ def read_region(path: PathLike) -> Picture:
     if not labels.values.any():
         raise FormatError(path, "is 0 everywhere, so it leaves nothing to segment")
     return labels._replace(values=labels.values > 0)
+
+
+def lazy_region(picture: Picture, path: PathLike) -> Picture:
+    """`read_region` of a store's picture, whose values are a Dask array. Each block is checked when read."""
+    values: Any = picture.values
+    inside = functools.partial(_inside, path)
+    return picture._replace(values=values.map_blocks(inside, meta=np.empty((0,) * values.ndim, bool)))
+
+
+def _inside(path: PathLike, block: Array) -> Bools:
+    check_finite(block, path)
+    return _whole_numbers(block, path) > 0
+
+
+def _whole_numbers(values: Array, path: PathLike) -> Array:
+    if values.dtype.kind == "f":
+        whole = np.rint(values)
+        if np.abs(values - whole).max() > _ROUNDING:
+            raise FormatError(
+                path, "must hold whole numbers; a network's scores are --probabilities or --logits"
+            )
+        values = whole
+    if values.min() < 0:
+        raise FormatError(path, f"must hold class numbers from 0, not {values.min():g}")
+    return values
 
 
 def _numbers(picture: Picture, path: PathLike) -> Array:

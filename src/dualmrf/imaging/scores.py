@@ -110,10 +110,15 @@ def of_logits(logits: ArrayLike, shape: tuple[int, ...]) -> Scores:
     """From the object's log-odds alone, or from all classes' scores before a softmax."""
     given = as_numbers(logits, "logits")
     values = only_reading(readings(given, shape, "logits"), shape)
-    low, high = _extremes(given)
-    if math.isnan(high) or high == math.inf or (low == -math.inf and values.shape[:-1] != shape):
-        raise ValueError("the logits must be finite numbers")
+    check_logits(given, is_resampled=values.shape[:-1] != shape)
     return Scores(values, shape, _minus_log_softmax)
+
+
+def check_logits(logits: Array, is_resampled: bool) -> None:
+    """Refuse NaN and inf. -inf rules a class out, but cannot be interpolated."""
+    low, high = _extremes(logits)
+    if math.isnan(high) or high == math.inf or (low == -math.inf and is_resampled):
+        raise ValueError("the logits must be finite numbers")
 
 
 def only_reading(views: list[Array], shape: tuple[int, ...]) -> Array:

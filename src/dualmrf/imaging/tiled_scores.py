@@ -21,12 +21,14 @@ def classes_last(given: Any, shape: tuple[int, ...], name: str) -> Any:
     return scores.only_reading(views, shape) if name == "logits" else views[0]
 
 
-def conversion(found: Findings, name: str) -> tuple[ToCosts, int]:
+def conversion(found: Findings, name: str, is_resampled: bool) -> tuple[ToCosts, int]:
     """What makes costs of float32 rows of scores, and how many of their channels it takes.
 
     A sample that holds the extremes stands for the whole array, and is checked as that would be.
     """
     rows = np.concatenate([found.rows, found.extremes])
+    if name == "logits":
+        scores.check_logits(rows, is_resampled)
     cells = np.stack([rows, rows])  # as a picture that cannot be mistaken for one with its classes first
     read = (scores.of_probabilities if name == "probabilities" else scores.of_logits)(cells, cells.shape[:-1])
     if name == "probabilities" and read.hard_labels() is not None:

@@ -124,13 +124,14 @@ class TiledSegmenter:
     def model(self, workers: Threads) -> TiledGrid:
         """Reads all the arrays once, to measure what the tiles share."""
         scene, scores = self._scene, self._scores
-        region = scene.region if scores.shape[:-1] == self.shape else None  # the rest may hold anything
+        is_resampled = scores.shape[:-1] != self.shape
+        region = None if is_resampled else scene.region  # the rest may hold anything
         request = Request(scores, sampled_cells(scores.shape[:-1]), wants_extremes=True, region=region)
         of_scores, *of_scene = survey([request, *scene.requests()], workers)
         scene.learn(workers, *of_scene)
         if region is not None:
             of_scores = of_scores._replace(rows=of_scores.rows[scene.is_sampled_inside])
-        to_costs, channels = tiled_scores.conversion(of_scores, self._name)
+        to_costs, channels = tiled_scores.conversion(of_scores, self._name, is_resampled)
         costs = tiled_scores.lazy_costs(scores[..., :channels], to_costs, self.tiles)
         self.num_classes = costs.shape[-1]
         weights = scene.weights(self._smoothing, self.tiles, costs if len(self.shape) == 2 else None)
