@@ -52,6 +52,13 @@ def test_cells_outside_the_mask_have_no_label_and_no_area_where_cuts_fix_nothing
     assert are_equal(result.labels < 0, ~mask) and (result.labels == 0).sum() >= mask.sum() - 1
 
 
+def test_the_search_for_a_price_ends_though_energies_are_negative():
+    tiled = twins(noisy_costs((4, 3)), 2, weights=0.5)[1]
+    tiled.limit_area(1, high=3)
+    result = dm.minimize(tiled)
+    assert result.energy < 0 and result.status == "converged" and result.iteration <= 10
+
+
 def test_tiles_without_cells_edges_or_labels():
     unary, mask = noisy_costs((8, 8)), np.ones((8, 8), bool)
     mask[:4] = False

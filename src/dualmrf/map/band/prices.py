@@ -75,7 +75,7 @@ class PriceSearch:
         is_rising = np.argmax(values) == len(values) - 1
         self._radius *= 1.5 if is_rising else 0.9
         prices, promise = self._top_of_planes(centre)
-        if promise - max(values) < _LEAST_GAIN * energy:
+        if promise - max(values) <= _LEAST_GAIN * abs(energy):
             return False
         self.prices = prices
         return True
