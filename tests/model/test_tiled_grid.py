@@ -72,13 +72,19 @@ def test_what_tiles_cannot_do_is_refused(tmp_path):
         lambda: model.add_pairwise([[0, 7]], dm.Potts()),
         lambda: model.add_unary([0], [1, 2]),
         lambda: model.add_factor([0, 1, 2], dm.AtMostOne()),
+        lambda: model.add_factor(np.arange(36).reshape(6, 6), dm.Linear(np.ones(36), high=3)),
         lambda: model.condition({0: 1}),
+        lambda: model.with_unary(np.ones(72)),
+        lambda: setattr(model, "constant", 5.0),
+        lambda: setattr(model, "energy_limit", 5.0),
         lambda: dm.minimize(model)[0],
     ):
         with pytest.raises(ValueError, match=r"Dask or Zarr arrays|holds a Dask array"):
             call()
     with pytest.raises(ValueError, match=r"needs \(5, 6\)"):
         dm.grid(unary, weights=[da.ones((6, 6)), 1])
+    with pytest.raises(ValueError, match=r"coefficients has shape \(36, 1\)"):
+        model.add_factor(np.arange(36), dm.Linear(np.ones((36, 1)), high=3))
     with pytest.raises(TypeError, match="client is for a grid of Dask"):
         dm.minimize(model.compute(), client=object())
     with pytest.raises(TypeError, match="client must be"):

@@ -29,19 +29,22 @@ class AreaLimit(NamedTuple):
         return Cardinality(np.multiply(squares, self.stiffness, out=squares, where=squares > 0), label)
 
 
-def area_limit_of(variables: Any, cost: Any, weights: Any, size: int) -> tuple[int, AreaLimit]:
+def area_limit_of(
+    variables: Any, cost: Any, weights: Any, size: int, num_labels: int
+) -> tuple[int, AreaLimit]:
     """The label and the limit that a factor on all `size` variables states. Refuses any other factor."""
-    scope = np.asarray(variables).ravel()
-    is_on_all = len(scope) == size and np.array_equal(np.sort(scope), np.arange(size))
+    scopes = np.atleast_2d(np.asarray(variables))
+    is_on_all = scopes.shape == (1, size) and np.array_equal(np.sort(scopes[0]), np.arange(size))
     if is_on_all and isinstance(cost, Cardinality) and (weights is None or np.all(np.greater(weights, 0))):
         costs = cost.costs_for(size)
         allowed = np.flatnonzero(costs < np.inf)
         if len(allowed) and not costs[allowed[0] : allowed[-1] + 1].any():
             return cost.label, AreaLimit(allowed[0], allowed[-1])
     if is_on_all and isinstance(cost, Linear) and (weights is None or np.all(np.equal(weights, np.inf))):
+        cost.check_fit(np.broadcast_to(num_labels, (1, size)))
         terms = cost.coefficients
         first = terms[0] if terms.ndim == 2 else np.array([0, terms[0]])
-        is_count = len(terms) == size and (terms == terms[0]).all() and first.sum() == first.max() == 1
+        is_count = (terms == terms[0]).all() and first.sum() == first.max() == 1
         if is_count and first.min() >= 0 and cost.high >= 0:
             return int(first.argmax()), AreaLimit(max(cost.low, 0), cost.high)
     raise UnsupportedModelError(

@@ -24,6 +24,7 @@ from dualmrf.runtime.run import Limits, Run, check_memory, check_number
 from dualmrf.runtime.workers import Threads, workers_for
 
 _IN_MEMORY = "num_labels", "lattice", "_groups", "_is_merged", "_label_starts", "added_scopes", "mask"
+_FIXED = *_IN_MEMORY, "unary", "constant", "energy_limit"  # tiles would ignore a new value
 
 
 def is_tiled(model: Model, client: object) -> TypeGuard["TiledGrid"]:
@@ -46,12 +47,14 @@ class TiledGrid(Model):
     whole model raises UnsupportedModelError; `compute` gives an ordinary one.
     """
 
+    constant = 0.0
+
     def __init__(
         self, unary: Any, cost: Distance | Floats, weights: list[Any], offsets: list[Offset], mask: Any,
         neighbours: int | None,
     ) -> None:  # fmt: skip
         """Takes arrays whose shapes were checked. At least one is a Dask array, and none is Zarr's."""
-        self.shape, self.constant = unary.shape[:-1], 0.0
+        self.shape = unary.shape[:-1]
         self.variable_names = self.state_names = None
         self.areas: dict[int, AreaLimit] = {}
         self._arrays, self._neighbours = _Arrays(unary, weights, mask), neighbours
@@ -74,6 +77,11 @@ class TiledGrid(Model):
         if name in _IN_MEMORY:
             _refuse()
         raise AttributeError(f"a grid of Dask or Zarr arrays has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            _refuse()
+        super().__setattr__(name, value)
 
     @functools.cached_property
     def unary(self) -> Floats:
@@ -139,7 +147,7 @@ class TiledGrid(Model):
         self, variables: Variables, cost: ArrayLike | Cost, weights: ArrayLike | None = None
     ) -> None:
         """Only a `Cardinality` or `Linear` on all the variables, which says what `limit_area` can."""
-        label, limit = area_limit_of(variables, cost, weights, self.num_variables)
+        label, limit = area_limit_of(variables, cost, weights, self.num_variables, self.max_labels)
         if label in self.areas:
             raise UnsupportedModelError(f"the area of label {label} has a limit already")
         self.limit_area(label, *limit)
