@@ -59,6 +59,20 @@ def test_the_search_for_a_price_ends_though_energies_are_negative():
     assert result.energy < 0 and result.status == "converged" and result.iteration <= 10
 
 
+@pytest.mark.parametrize("scale", [1, 2.0**-60])
+def test_tiles_outside_the_mask_do_not_set_the_scale_of_the_costs(scale):
+    mask = np.zeros((24, 8), bool)
+    mask[:8] = True
+    whole, tiled = twins(scale * noisy_costs((24, 8)), 4, weights=scale, mask=mask)
+    for _ in range(2):
+        best = dm.minimize(whole)
+        for result in dm.minimize(tiled), dm.minimize(tiled, "trws", max_iterations=1):
+            assert result.energy / scale == pytest.approx(whole.energy(result.labels.compute()) / scale)
+            assert result.status != "optimal" or result.energy / scale <= best.energy / scale + 1e-8
+        tiled.limit_area(1, high=20)
+        whole = tiled.compute()
+
+
 def test_tiles_without_cells_edges_or_labels():
     unary, mask = noisy_costs((8, 8)), np.ones((8, 8), bool)
     mask[:4] = False

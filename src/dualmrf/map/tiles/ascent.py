@@ -27,7 +27,7 @@ def solve_by_messages(search: TiledSearch, has_moves: bool) -> None:
     tiles = keep_tiles(search.model, search.workers, 8, search.prices)
     if not search.small_cost:
         sizes = search.workers.keep_rows(Tile.small_cost, [(tile,) for tile in tiles])
-        search.small_cost = float(np.median(search.workers.gather(sizes)))
+        search.learn_small_cost(search.workers.gather(sizes))
     with run.at_most(_MESSAGES_SHARE if has_moves else 1):
         _raise_bound(search, Rounds(search.model, search.workers, tiles), limits)
     status, tol = run.status, search.limits.tol

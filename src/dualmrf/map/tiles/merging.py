@@ -70,7 +70,7 @@ class _Dissection:
         del bands, rows  # so that each tile's faces go as soon as they are closed
         reports = self._add_level(blocks, model.tiling.places(), [])
         guess = Sum.total(report.guess for report in reports)
-        search.small_cost = float(np.median([report.small_cost for report in reports]))
+        search.learn_small_cost([report.small_cost for report in reports])
         search.offer_blocks(pick(workers, outlines, "labels"), guess)
         if guess.energy == math.inf:  # edges cannot forbid, so some cell has no label
             search.raise_bound(math.inf)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Hashable
 from typing import Any, NoReturn
 
@@ -71,6 +72,10 @@ class TiledSearch(Search):
     def magnitude(self) -> float:
         """The sizes of its energy's terms, added up."""
         return self._magnitude
+
+    def learn_small_cost(self, sizes: list[float]) -> None:
+        """From each tile's `small_cost`. Tiles without costs, as outside the mask, have no say."""
+        self.small_cost = statistics.median([size for size in sizes if size < math.inf] or [1.0])
 
     def offer_blocks(self, blocks: list[Any], terms: Sum) -> bool:
         """Keep a labelling, given as a handle per tile, if it is the best so far."""

@@ -63,8 +63,10 @@ class Tile(NamedTuple):
         return model
 
     def small_cost(self) -> float:
-        """The size of an ordinary cost, which a gap must be far below to count as round-off."""
-        return min(typical_size(self.unary), round_off.small_cost(self.model().sampled_costs()))
+        """The size of an ordinary cost, which a gap must be far below to count as round-off. inf if none."""
+        sample = self.model().sampled_costs()
+        small = round_off.small_cost(sample) if typical_size(sample) < math.inf else math.inf
+        return min(typical_size(self.unary), small)
 
     def arrange(self, labels: Ints) -> Ints:
         """Flat labels in the tile's shape and the `label_type`, with -1 outside the mask."""
