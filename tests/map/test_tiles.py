@@ -73,6 +73,18 @@ def test_tiles_outside_the_mask_do_not_set_the_scale_of_the_costs(scale):
         whole = tiled.compute()
 
 
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("huge", [1e15, 1e30])
+def test_tiles_that_huge_costs_pin_do_not_set_it_either(count, huge):
+    unary = noisy_costs((24, 8), count)
+    unary[8:] = np.where(np.arange(count), np.inf, 0)
+    best = dm.minimize(dm.grid(unary))
+    whole, tiled = twins(np.minimum(unary, huge), 4)
+    result = dm.minimize(tiled)
+    assert best.status == result.status == "optimal"
+    check_answer(whole, result, best.energy)
+
+
 def test_tiles_without_cells_edges_or_labels():
     unary, mask = noisy_costs((8, 8)), np.ones((8, 8), bool)
     mask[:4] = False

@@ -20,6 +20,8 @@ from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.run import Run
 from dualmrf.runtime.workers import Threads
 
+_WIDEST_SCALES = 1e6  # costs so far above another tile's only pin labels, even if most tiles have them
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TileProgress(Progress):
@@ -75,7 +77,8 @@ class TiledSearch(Search):
 
     def learn_small_cost(self, sizes: list[float]) -> None:
         """From each tile's `small_cost`. Tiles without costs, as outside the mask, have no say."""
-        self.small_cost = statistics.median([size for size in sizes if size < math.inf] or [1.0])
+        finite = [size for size in sizes if size < math.inf] or [1.0]
+        self.small_cost = min(statistics.median(finite), _WIDEST_SCALES * min(finite))
 
     def offer_blocks(self, blocks: list[Any], terms: Sum) -> bool:
         """Keep a labelling, given as a handle per tile, if it is the best so far."""
