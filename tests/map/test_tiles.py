@@ -75,14 +75,19 @@ def test_tiles_outside_the_mask_do_not_set_the_scale_of_the_costs(scale):
 
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("huge", [1e15, 1e30])
-def test_tiles_that_huge_costs_pin_do_not_set_it_either(count, huge):
+@pytest.mark.parametrize("side", [4, 12])  # so that whole tiles are pinned, or most of each
+def test_huge_costs_that_pin_labels_do_not_set_it_either(count, huge, side):
     unary = noisy_costs((24, 8), count)
-    unary[8:] = np.where(np.arange(count), np.inf, 0)
+    unary[:9] = unary[15:] = np.where(np.arange(count), np.inf, 0)
     best = dm.minimize(dm.grid(unary))
-    whole, tiled = twins(np.minimum(unary, huge), 4)
+    whole, tiled = twins(np.minimum(unary, huge), (side, 4, -1))
     result = dm.minimize(tiled)
     assert best.status == result.status == "optimal"
     check_answer(whole, result, best.energy)
+    tiled.limit_area(1, high=3)
+    limited = dm.minimize(tiled)
+    assert limited.energy == pytest.approx(whole.energy(limited.labels.compute()), abs=1e-8)
+    assert limited.status != "optimal" or limited.gap < 1e-8
 
 
 def test_tiles_without_cells_edges_or_labels():

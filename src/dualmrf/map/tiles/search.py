@@ -15,12 +15,10 @@ from dualmrf.map.tiles.checkpoints import Checkpoint
 from dualmrf.model.tiled.evaluation import Sum
 from dualmrf.model.tiled.grid import TiledGrid
 from dualmrf.model.tiled.labels import Packed, lazy_blocks
-from dualmrf.model.tiled.tile import label_type
+from dualmrf.model.tiled.tile import WIDEST_SCALES, label_type
 from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.run import Run
 from dualmrf.runtime.workers import Threads
-
-_WIDEST_SCALES = 1e6  # costs so far above another tile's only pin labels, even if most tiles have them
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,7 +76,7 @@ class TiledSearch(Search):
     def learn_small_cost(self, sizes: list[float]) -> None:
         """From each tile's `small_cost`. Tiles without costs, as outside the mask, have no say."""
         finite = [size for size in sizes if size < math.inf] or [1.0]
-        self.small_cost = min(statistics.median(finite), _WIDEST_SCALES * min(finite))
+        self.small_cost = min(statistics.median(finite), WIDEST_SCALES * min(finite))
 
     def offer_blocks(self, blocks: list[Any], terms: Sum) -> bool:
         """Keep a labelling, given as a handle per tile, if it is the best so far."""
@@ -97,7 +95,8 @@ class TiledSearch(Search):
 
     def chained_sums(self, magnitude: float | None = None) -> float:
         magnitude = self._magnitude if magnitude is None else magnitude
-        return round_off.chained_sums(math.prod(self.model.shape), magnitude + self.small_cost)
+        floor = min(self.small_cost, 1.0)  # for an energy of 0; a cost that pins labels must excuse no gap
+        return round_off.chained_sums(math.prod(self.model.shape), magnitude + floor)
 
     def result(self) -> Result:
         progress = self._progress()

@@ -20,6 +20,7 @@ from dualmrf.runtime.rounding import rounding_down
 from dualmrf.runtime.run import check_memory
 
 FINITE_EDGES = "the edges of a grid of Dask or Zarr arrays cannot forbid; use a large cost in place of inf"
+WIDEST_SCALES = 1e6  # costs so far above the others only pin labels, even if most cells have them
 
 
 class Recipe(NamedTuple):
@@ -66,7 +67,9 @@ class Tile(NamedTuple):
         """The size of an ordinary cost, which a gap must be far below to count as round-off. inf if none."""
         sample = self.model().sampled_costs()
         small = round_off.small_cost(sample) if typical_size(sample) < math.inf else math.inf
-        return min(typical_size(self.unary), small)
+        small = min(typical_size(self.unary), small)
+        edge = typical_size(self.weights) * typical_size(self.lattice.table())
+        return edge if small > WIDEST_SCALES * edge else small
 
     def arrange(self, labels: Ints) -> Ints:
         """Flat labels in the tile's shape and the `label_type`, with -1 outside the mask."""
