@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import dualmrf as dm
+from dualmrf.learning.fitting import Fit
+from dualmrf.runtime.run import Status
 
 TAGS = np.array(["B", "I", "O"])
 NO_JUMPS = np.abs(np.subtract.outer(range(3), range(3))) < 2
@@ -179,3 +181,12 @@ def test_known_labels_of_a_matrix():
     y = np.tile(rng.integers(2, size=(40, 1)), 2)  # only one label tells the other
     known = np.stack([y[:, 0], np.full(40, -1)], axis=1)
     assert np.array_equal(dm.CRF().fit(X, y).predict(X, known=known), y)
+
+
+@pytest.mark.parametrize("allowed", [NO_JUMPS, [("O", "O")], "BIO"])
+def test_allowed_holds_if_the_time_ends_during_set_up(allowed, monkeypatch):
+    monkeypatch.setattr(Fit, "set_up", lambda fit, build: None)  # as when the time limit strikes
+    X, y = [np.eye(2)] * 3, [["B", "I"], ["B", "B"], ["O", "O"]]
+    crf = dm.CRF(allowed=allowed, time_limit=1).fit(X, y)
+    assert crf.status_ == Status.TIME_LIMIT and crf.classes_.tolist() == TAGS.tolist()
+    assert crf.predict_single(X[0], known=["O", None]) in (["O", "O"], ["O", "I"], ["O", "B"])

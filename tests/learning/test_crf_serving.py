@@ -142,3 +142,9 @@ def test_a_certificate_is_not_saved_with_another_objective(change, tmp_path):
     crf.set_params(**change).save(tmp_path / "a.crf")
     loaded = dm.CRF.load(tmp_path / "a.crf")
     assert loaded.get_params() == crf.get_params() and loaded.duality_gap_ == loaded.objective_ == np.inf
+
+
+def test_a_number_beyond_floats_is_refused_in_words():
+    crf = dm.CRF().fit([[{"n": 1}, {"n": -1}]], [["a", "b"]])
+    with pytest.raises(ValueError, match="too large for a float"):
+        crf.predict_single([{"n": 10**400}])

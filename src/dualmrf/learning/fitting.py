@@ -74,7 +74,8 @@ class Fit:
             return self.minimize(loss, start, found is not None and self._resumes(found, loss.schema))
         if start is not None:
             return start.uncertified(Status.TIME_LIMIT)
-        return self.unfitted(first_schema(*data, self._crf.rho, self._crf.hidden_states))
+        crf = self._crf
+        return self.unfitted(first_schema(*data, crf.rho, crf.hidden_states, crf.allowed is not None))
 
     def set_up(self, build: Callable[[], Value]) -> Value | None:
         """What `build` returns, or None if the time runs out first. Ctrl-C raises KeyboardInterrupt."""

@@ -127,9 +127,16 @@ def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:
         if isinstance(value, str):
             yield f"{prefix}{key}:{value}", 1.0
         elif isinstance(value, int | float | np.bool_ | numbers.Real):
-            yield f"{prefix}{key}", float(value)
+            yield f"{prefix}{key}", _as_float(value)
         else:
             yield from _named_values(value, f"{prefix}{key}:")
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError("an attribute's value is too large for a float; give it as a string") from None
 
 
 def _as_name(value: object) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dualmrf.learning.footprint import require_training_memory, solver_bytes
 from dualmrf.learning.samples.attributes import Vocabulary
-from dualmrf.learning.samples.labels import as_classes
+from dualmrf.learning.samples.labels import as_classes, as_labels, label_names
 from dualmrf.learning.samples.node_weights import balanced, class_counts, given_class_weights, weighted
 from dualmrf.learning.samples.pairs import Pairs
 from dualmrf.learning.samples.shard import Example, Item, Observed, Shard, Summary, distinct, load, summarise
@@ -20,7 +20,7 @@ from dualmrf.learning.schema import Schema
 from dualmrf.learning.workers import MOST_SHARDS
 from dualmrf.runtime.arrays import Array, Floats, Ints, join
 from dualmrf.runtime.run import check_memory
-from dualmrf.runtime.workers import Cluster, Threads
+from dualmrf.runtime.workers import Cluster, Threads, resolved
 
 _NODES_PER_SHARD = 3000
 _NODES_PER_SPARSE_SHARD = 50_000  # each returns a number for every weight
@@ -71,16 +71,32 @@ def load_training_set(
 
 
 def first_schema(
-    inputs: Sequence[Any], labels: Sequence[Any], weights: Floats, rho: float | None, hidden_states: int
-) -> Schema:
-    """The schema of as few of the first samples as show two labels, when there is no time to read all."""
-    summaries, names = [], set()
-    for item in _items(inputs, labels, weights):
+    inputs: Sequence[Any], labels: Sequence[Any], weights: Floats, rho: float | None, hidden_states: int,
+    needs_all_classes: bool = False,
+) -> Schema:  # fmt: skip
+    """The schema of as few of the first samples as show two labels, when there is no time to read all.
+
+    `allowed` makes sense only with all classes. For those, each later sample with a new label is read too.
+    """
+    summaries: list[Summary] = []
+    names: set[Any] = set()
+    items = iter(_items(inputs, labels, weights))
+    for item in items:
         summaries.append(summarise(load([item])))
-        names |= {name for name in summaries[-1].labels if isinstance(name, str) or name >= 0}
-        if len(names) > 1:
+        names |= summaries[-1].labels
+        if sum(isinstance(name, str) or name >= 0 for name in names) > 1:
             break
+    for item in items if needs_all_classes else ():
+        if not _names_in(resolved(item[2])) <= names:
+            summaries.append(summarise(load([item])))
+            names |= summaries[-1].labels
     return _schema(summaries, rho, hidden_states)
+
+
+def _names_in(y: Any) -> set[Any]:
+    """A sample's labels, without reading its features."""
+    y = list(y) if isinstance(y, str) else y
+    return label_names([as_labels(y, np.shape(y))])
 
 
 def fingerprint_of(data: TrainingSet) -> str:
