@@ -3,8 +3,8 @@
 The flow is a lower bound whenever the search stops. It is reused after costs change (Kohli and Torr 2007).
 """
 
-import itertools
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,16 @@ import numpy as np
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.cuts import capacities, maxflow
 from dualmrf.engines.cuts.energy import BinaryEnergy
-from dualmrf.engines.cuts.graph import FlowGraph
+from dualmrf.engines.cuts.graph import FlowGraph, arcs_between
+from dualmrf.engines.cuts.spreading.rounds import spread_excesses, spreading_memory
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, largest_size, typical_size
 from dualmrf.runtime.rounding import sum_down
 from dualmrf.runtime.run import Limits, check_time
-from dualmrf.runtime.threads import for_each
+from dualmrf.runtime.threads import for_each, in_ranges
 
 _FEW_CHANGES = 0.05  # of the nodes; past this, new forests are quicker than mending the old
 _HEADROOM = 2.0**10  # between the largest finite cost and the stand-in for inf
+_SAMPLE = 500  # nodes
 _NO_PRICES = np.zeros(1)
 
 
@@ -28,6 +30,7 @@ class FlowSchedule(NamedTuple):
 
     steps_per_slice: int = 400_000  # about 20 ms, after which Python sees the clock and Ctrl-C
     nodes_per_thread: int = 20_000  # fewer are not worth one
+    arcs_to_spread: int = 16_000  # a smaller graph goes straight to the search
 
 
 class MinCut(WarmStart):
@@ -36,30 +39,35 @@ class MinCut(WarmStart):
     def __init__(self, graph: FlowGraph, limits: Limits, schedule: FlowSchedule = FlowSchedule()) -> None:
         self.graph, self.limit, self._schedule = graph, 0.0, schedule
         count = graph.num_nodes
-        limits.require_memory(8 * graph.num_arcs + 60 * count, "the cut")
+        self._spreads = graph.num_arcs >= schedule.arcs_to_spread
+        working = max(self._spreads * spreading_memory(graph), 40 * count)  # at different times
+        limits.require_memory(8 * graph.num_arcs + 20 * count + working, "the cut")
         self.flow = maxflow.Flow(
-            residuals=np.zeros(graph.num_arcs, np.int64),
+            residuals=np.empty(graph.num_arcs, np.int64),
             excesses=np.zeros(count, np.int64),
             depths=np.zeros(count, np.int32),
             parents=np.zeros(count, np.uint8 if graph.links is None and graph.degree < 256 else np.uint32),
             flags=np.zeros(count, np.uint8),
         )
+        outer = graph.margin * len(graph.slots)  # the margins' arcs, which `load` leaves alone
+        self.flow.residuals[:outer] = self.flow.residuals[graph.num_arcs - outer :] = 0
         self._nodes = slice(graph.margin, graph.margin + graph.size)
         self._counters = aligned_zeros(maxflow.NUM_COUNTERS, np.int64)
         threads = min(limits.thread_count, graph.size // max(schedule.nodes_per_thread, 8 * graph.margin))
         self._threads = max(threads, 1) if graph.slots else 1
-        self._is_solved = self._is_severed = False
+        self._is_solved = self._is_fresh = False  # fresh until there is some flow
         self._terminals: Ints | None = None  # the excesses before any flow, kept once prices change
         self._changed: Ints | None = None  # the nodes whose excess is new to the forests, if those are kept
 
     def load(self, energy: BinaryEnergy, limit: float | None = None, prices: Floats = _NO_PRICES) -> None:
         """Start from no flow. Edge costs above `limit` count as that. prices are added to label 1."""
-        self.limit = _first_limit(energy) if limit is None else limit
+        self._highest = energy.highest_edge_cost()
+        self.limit = _first_limit(energy, self._highest) if limit is None else limit
         self._energy, self._terminals, self._prices = energy, None, prices
         spare_bits = 60 - (self.graph.degree + 1).bit_length()  # so that a node's capacities add up in int64
         self._scale = math.ldexp(1, min(spare_bits - math.frexp(self.limit)[1], 1000))
-        self._is_solved, self._is_severed, self._changed = False, True, None
-        for_each(lambda block: self._load_arcs(*block, True, *block), self._blocks(), self._threads)
+        self._is_solved, self._is_fresh, self._changed = False, True, None
+        in_ranges(self._load_arcs, self.graph.size, self._threads)
         self._load_terminals(prices, self.flow.excesses[self._nodes])
 
     def set_prices(self, prices: Floats) -> None:
@@ -92,7 +100,7 @@ class MinCut(WarmStart):
         earlier = MinCut.among(state)
         if earlier is None or not self.graph.equals(earlier.graph):
             return
-        self._join_blocks()
+        self._is_fresh = False
         ratio, flow = min(self._scale / earlier._scale, 2.0**60), self.flow
         capacities.repeat_flow(self.graph, earlier.flow.residuals, ratio, flow.residuals, flow.excesses)
         if earlier._is_solved and np.array_equal(flow.residuals, earlier.flow.residuals):
@@ -102,14 +110,17 @@ class MinCut(WarmStart):
 
     def solve(self) -> None:
         """Find a maximum flow, from whatever flow there is. It stops the run when time is up."""
-        if self._is_severed and self._threads > 1:
+        is_fresh, self._is_fresh = self._is_fresh, False
+        if is_fresh and self._spreads:
+            spread_excesses(self.graph, self.flow, self._threads)
+        if is_fresh and self._threads > 1 and self._has_dense_terminals():
             queues = self._solve_blocks()
         elif self._changed is None:
             queues = self._planted(self._nodes.start, self._nodes.stop, self._counters)
         else:
             queues = self._new_queues()
             maxflow.disturb(self.flow, queues, self._changed)
-        self._is_severed, self._changed = False, None
+        self._changed = None
         self._grow([queues])
         self._is_solved = True
 
@@ -138,7 +149,7 @@ class MinCut(WarmStart):
         The limit must rise if an infinite edge was cut, and may fall if the unit is coarse for this cut.
         """
         energy, terms = self._energy, self.graph.size + self.graph.num_arcs
-        is_hard = energy.has_hard_edges()
+        is_hard = self._highest == np.inf
         if not is_hard and 32 * (self.flow_value() + terms / self._scale) > self.limit:
             return None
         cost, finite = _cut_cost(energy, self._prices, self.labels())
@@ -146,24 +157,9 @@ class MinCut(WarmStart):
             return np.inf if self.flow_value() > 2 * finite else self.limit * _HEADROOM
         return 2 * cost if self.flow_value() < cost < self.limit / 32 else None
 
-    def _blocks(self) -> list[tuple[int, int]]:
-        """Two for each thread, since the hard parts are seldom spread evenly."""
-        count = 1 if self._threads == 1 else 2 * self._threads
-        ends = self._nodes.start + self.graph.size * np.arange(count + 1) // count
-        return list(itertools.pairwise(ends.tolist()))
-
-    def _load_arcs(self, *which: int) -> None:
+    def _load_arcs(self, begin: int, end: int) -> None:
         costs = self._energy.forward, self._energy.backward, self._scale, self.limit * self._scale
-        capacities.load_arcs(self.graph, *costs, self.flow.residuals, *which)  # type: ignore[arg-type]
-
-    def _join_blocks(self) -> None:
-        if self._is_severed and self._threads > 1:
-            for begin, end in self._blocks():
-                margin = self.graph.margin  # only these nodes have a grid's arcs that leave the block
-                ends = [(begin, begin + margin), (end - margin, end)]
-                for nodes in ends if self.graph.links is None else [(begin, end)]:
-                    self._load_arcs(begin, end, False, *nodes)
-        self._is_severed = False
+        capacities.load_arcs(self.graph, *costs, self.flow.residuals, begin, end)
 
     def _load_terminals(self, prices: Floats, excesses: Ints) -> None:
         self._minima = self._find_excesses(self._energy.unary, prices, excesses)
@@ -171,9 +167,14 @@ class MinCut(WarmStart):
 
     def _find_excesses(self, unary: Floats, prices: Floats, excesses: Ints) -> float:
         """Returns the sum of each node's lesser cost."""
-        minima = np.empty(len(unary) // capacities.BLOCK + 1)
         most = self.limit * self._scale * (self.graph.degree + 1)  # more than a node's edges can carry
-        capacities.load_terminals(unary, prices, self._scale, most, excesses, minima)
+        minima = np.empty(len(unary) // capacities.BLOCK + 1)
+
+        def load(begin: int, end: int) -> None:
+            blocks = begin // capacities.BLOCK, len(minima) if end == len(unary) else end // capacities.BLOCK
+            capacities.load_terminals(unary, prices, self._scale, most, excesses, minima, *blocks)
+
+        in_ranges(load, len(unary), self._threads)
         return sum_down(minima)
 
     def _keep_forests_if_few(self, change: Ints, has_forests: bool) -> None:
@@ -181,17 +182,26 @@ class MinCut(WarmStart):
         self._changed = np.flatnonzero(change) + self.graph.margin if is_few else None
         self._is_solved = False
 
+    def _has_dense_terminals(self) -> bool:
+        """Otherwise, as from a few seeds, the flow crosses the blocks, and solving them apart wastes time."""
+        sample = self.flow.excesses[self._nodes][:: self.graph.size // _SAMPLE | 1]
+        return bool(2 * np.count_nonzero(sample) > len(sample))
+
     def _solve_blocks(self) -> maxflow.Queues:
         """Solve a grid's blocks apart, on threads. Their flows and forests are the start for the whole."""
-        blocks = [(*block, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for block in self._blocks()]
-        self._grow(for_each(lambda block: self._planted(*block), blocks, self._threads))
+        count = 2 * self._threads  # since the hard parts are seldom spread evenly
+        ends = self._nodes.start + self.graph.size * np.arange(count + 1) // count
+        blocks = [(*each, aligned_zeros(maxflow.NUM_COUNTERS, np.int64)) for each in pairwise(ends.tolist())]
+        tails, arcs = arcs_between(self.graph, ends[1:-1])
+        severed = self.flow.residuals[arcs]
+        try:
+            self.flow.residuals[arcs] = 0
+            self._grow(for_each(lambda block: self._planted(*block), blocks, self._threads))
+        finally:  # a cut that was stopped can be resumed
+            self.flow.residuals[arcs] = severed
         self._counters[:] = np.max([counters for _, _, counters in blocks], axis=0)  # the deepest levels
-        self._join_blocks()
         queues = self._new_queues()
-        for seam, _, _ in blocks[1:]:
-            maxflow.rescan(self.flow, queues, np.arange(seam - self.graph.margin, seam + self.graph.margin))
-        if self.graph.links is not None:
-            maxflow.rescan(self.flow, queues, self.graph.links[:, 0].astype(np.int64))
+        maxflow.rescan(self.flow, queues, tails)
         return queues
 
     def _new_queues(self) -> maxflow.Queues:
@@ -214,13 +224,10 @@ class MinCut(WarmStart):
             check_time()
 
 
-def _first_limit(energy: BinaryEnergy) -> float:
-    is_symmetric = energy.forward.ctypes.data == energy.backward.ctypes.data
-    sides = [energy.forward] if is_symmetric else [energy.forward, energy.backward]
-    highest = max(float(costs.max(initial=0)) for costs in sides)
+def _first_limit(energy: BinaryEnergy, highest: float) -> float:
     if 0 < highest < np.inf:
         return highest
-    finite = max(min(typical_size(energy.unary), 1e300), *map(largest_size, sides))
+    finite = max(min(typical_size(energy.unary), 1e300), *map(largest_size, energy.edge_costs))
     return finite * _HEADROOM if highest else finite
 
 
