@@ -114,7 +114,7 @@ def solve_in_memory(
 ) -> tuple[Segmenter, Result]:  # fmt: skip
     """The time limit and the result's seconds count the set-up."""
     began = clock()
-    segmenter = Segmenter(image.values, keeps_flows=False, **keywords)
+    segmenter = Segmenter(image.values, keeps_flows=False, threads=threads, **keywords)
     left = None if seconds is None else max(seconds - (clock() - began), 0)
     result = segmenter.solve(time_limit=left, threads=threads, callback=show)
     return segmenter, dataclasses.replace(result, seconds=clock() - began)
