@@ -65,3 +65,13 @@ def test_a_huge_table_does_not_excuse_a_gap_without_unary_costs():
     model.add_pairwise([(0, 1), (1, 2), (0, 2)], np.eye(2) * 1.3)
     model.add_pairwise([(0, 1)], np.full((2, 2), 1e14))
     assert dm.minimize(model, "trws").status != "optimal"
+
+
+@pytest.mark.parametrize("huge", [1e15, 1e30])
+def test_a_huge_cost_that_pins_most_variables_excuses_no_gap(huge):
+    rng = np.random.default_rng(0)
+    unary = 0.3 * rng.normal(size=(60, 10, 10, 2))
+    unary[8:] = 0, huge
+    weights = [rng.random(np.subtract((60, 10, 10), offset)) - 0.5 for offset in dm.grid_offsets(3)]
+    result = dm.minimize(dm.grid(unary, dm.Potts(), weights), time_limit=0.5, threads=1)
+    assert result.status != "optimal" or result.gap < 1e-6

@@ -21,6 +21,8 @@ from dualmrf.model.reduction import Reduction, reduce_model
 from dualmrf.runtime.arrays import Floats, Ints, ranks_within, typical_size
 from dualmrf.runtime.run import Limits, Run, Status
 
+# A typical cost gives an energy of 0 some allowance. But it may be a huge one that only pins labels.
+_LARGEST_FLOOR = 1e3
 _USUAL_PROGRESS = 1e-6  # per iteration, relative to the energy
 _USUAL_CLOSING = 1e-3  # per iteration, relative to the gap
 _COLUMNS = "energy", "lower_bound"
@@ -140,7 +142,8 @@ class Search(Tracker[_Labelling]):
     def chained_sums(self, magnitude: float | None = None) -> float:
         """The `cancelled` of a bound whose sums run through all the variables."""
         magnitude = self._magnitude if magnitude is None else magnitude
-        return round_off.chained_sums(self.model.num_variables, magnitude + self._typical_cost)
+        floor = min(self._typical_cost, _LARGEST_FLOOR)
+        return round_off.chained_sums(self._num_variables, magnitude + floor)
 
     def tolerance(self) -> float:
         """A gap that will prove a labelling optimal after `chained_sums`, whichever is found."""
@@ -200,6 +203,10 @@ class Search(Tracker[_Labelling]):
     def _fallback(self) -> tuple[_Labelling, float]:
         return self._evaluated(cheapest_labels(self.model))
 
+    @property
+    def _num_variables(self) -> int:
+        return self.model.num_variables
+
     @functools.cached_property
     def _typical_cost(self) -> float:
         return self.model.typical_cost()
@@ -221,7 +228,7 @@ class Search(Tracker[_Labelling]):
         return _Labelling(labels, magnitude), energy
 
     def _allowance(self, magnitude: float, cancelled: float) -> float:
-        return round_off.energy_allowance(self.model.num_variables, magnitude, cancelled)
+        return round_off.energy_allowance(self._num_variables, magnitude, cancelled)
 
     def _cost_step(self, least: float) -> float:
         if self._quantum is None:

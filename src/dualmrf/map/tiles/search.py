@@ -93,11 +93,6 @@ class TiledSearch(Search):
         allowance = 1.2 * round_off.energy_allowance(0, magnitude, 0)
         self.raise_bound(bound - allowance, self.chained_sums(magnitude))
 
-    def chained_sums(self, magnitude: float | None = None) -> float:
-        magnitude = self._magnitude if magnitude is None else magnitude
-        floor = min(self.small_cost, 1.0)  # for an energy of 0; a cost that pins labels must excuse no gap
-        return round_off.chained_sums(math.prod(self.model.shape), magnitude + floor)
-
     def result(self) -> Result:
         progress = self._progress()
         self.run.record(progress)
@@ -116,11 +111,16 @@ class TiledSearch(Search):
     def _small_cost(self) -> float:
         return self.small_cost
 
+    @property
+    def _typical_cost(self) -> float:
+        return self.small_cost
+
+    @property
+    def _num_variables(self) -> int:
+        return math.prod(self.model.shape)  # since counting the cells of a mask would read it
+
     def _ensure_labels(self) -> None:
         """Evaluating a labelling takes a pass over the data."""
-
-    def _allowance(self, magnitude: float, cancelled: float) -> float:
-        return round_off.energy_allowance(math.prod(self.model.shape), magnitude, cancelled)
 
     def _cost_step(self, least: float) -> float:
         return 0.0
