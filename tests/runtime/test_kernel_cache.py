@@ -107,7 +107,7 @@ def compiles_in(installation):
         [sys.executable, "-c", SMALL_KERNEL], env=environment, capture_output=True, text=True
     )
     assert ended.returncode == 0, ended.stderr
-    return "compiling _counting_sort" in ended.stderr
+    return "compiling place_by_counting_sort" in ended.stderr
 
 
 def test_two_versions_share_a_folder(tmp_path):

@@ -1,5 +1,6 @@
 """A model's fully connected terms, as one quadratic function of the variables' distributions."""
 
+import functools
 import math
 from typing import NamedTuple, cast
 
@@ -13,10 +14,12 @@ from dualmrf.factors.gaussian.filter import Filter, blocks_of
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Floats, aligned_zeros, largest_size
 from dualmrf.runtime.jit import kernel
-from dualmrf.runtime.row_vectors import Lanes, lanes_for, load_up_to, padded, width_of
+from dualmrf.runtime.row_vectors import AHEAD, Lanes, lanes_for, load_up_to, padded, width_of
 from dualmrf.runtime.run import check_time, thread_count
-from dualmrf.runtime.simd import load, multiply_add, store
+from dualmrf.runtime.simd import load, multiply_add, prefetch, store
 from dualmrf.runtime.threads import for_each
+
+_CACHE_LINE = 64
 
 
 class Term(NamedTuple):
@@ -75,19 +78,26 @@ class LongRange:
 
     def fields_at(self, points: slice, nodes: list[Floats], q: Floats) -> Floats:
         """(points, padded(L)): each label's mean cost with all other variables, in one of the `blocks`."""
-        fields, own = self.zeros(points, q.dtype), np.zeros(points.stop - points.start)
+        own = [cost * gaussian.diagonal[points] for gaussian, cost in self.terms if isinstance(cost, float)]
+        fields = self._without_own(
+            q[points], functools.reduce(np.add, own) if own else np.zeros(len(q[points]))
+        )
         for (gaussian, cost), sums in zip(self.terms, nodes, strict=True):
-            if isinstance(cost, np.ndarray):
-                votes = self.zeros(points, q.dtype)
-                gaussian.add_rows(sums, points, 1.0, votes)
-                _take_out(q[points], gaussian.diagonal[points], votes, self.lanes)
-                table = np.pad(cost.astype(q.dtype), [(0, 0), (0, self._width - len(cost))])
-                _add_product(votes, table, fields, self.lanes)
-            else:
+            if isinstance(cost, float):
                 gaussian.add_rows(sums, points, cost, fields)
-                own += cost * gaussian.diagonal[points]
-        _take_out(q[points], own, fields, self.lanes)
+                continue
+            votes = self._without_own(q[points], gaussian.diagonal[points])
+            gaussian.add_rows(sums, points, 1.0, votes)
+            table = np.pad(cost.astype(q.dtype), [(0, 0), (0, self._width - len(cost))])
+            _add_product(votes, table, fields, self.lanes)
         return fields
+
+    def _without_own(self, q: Floats, diagonal: Floats) -> Floats:
+        """What filters add to. They give each variable its own q back, but it is not paired with itself."""
+        memory = np.empty(len(q) * self._width * q.itemsize + _CACHE_LINE, np.uint8)
+        rows = np.ndarray((len(q), self._width), q.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+        _negated_products(q, diagonal, rows, self.lanes)
+        return rows
 
     def fields(self, q: Floats) -> Floats:
         """(n, L): the same for all the variables."""
@@ -125,14 +135,13 @@ def _is_fully_connected(group: FactorGroup) -> bool:
 
 
 @kernel
-def _take_out(q: Floats, diagonal: Floats, rows: Floats, lanes: Lanes) -> None:
-    """A filter also gives each variable its own q back, but no variable is paired with itself."""
+def _negated_products(q: Floats, diagonal: Floats, rows: Floats, lanes: Lanes) -> None:
     labels, width = q.shape[1], rows.shape[1]
     for at in range(0, labels, len(lanes)):
         for point in range(len(q)):
+            prefetch(q, (point + AHEAD) * labels + at)
             own = load_up_to(q, point * labels + at, labels - at, 0.0, lanes)
-            row = load(rows, point * width + at, width_of(lanes))
-            store(rows, point * width + at, multiply_add(own, -diagonal[point], row))
+            store(rows, point * width + at, own * -diagonal[point])
 
 
 @kernel

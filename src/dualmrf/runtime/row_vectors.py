@@ -4,6 +4,7 @@ Kernels take the width as `lanes`, a tuple of that length, so that each width is
 users' arrays have no padding, and are read and written under a mask.
 """
 
+import functools
 from typing import Any
 
 from llvmlite import ir
@@ -14,15 +15,18 @@ from dualmrf.runtime.jit.primitives import call_named, data_of
 from dualmrf.runtime.simd import VectorType
 
 Lanes = tuple[int, ...]
+AHEAD = 32  # rows, which are fetched before they are needed
 _WIDEST = 32
 _INT32 = ir.IntType(32)
 
 
+@functools.cache
 def padded(count: int) -> int:
     """The length of a padded row that holds that many numbers. LLVM is good only with powers of two."""
     return next((width for width in (2, 8, 16) if count <= width), -(-count // _WIDEST) * _WIDEST)
 
 
+@functools.cache
 def lanes_for(count: int) -> Lanes:
     """The widest vector that divides such a row."""
     return (0,) * min(padded(count), _WIDEST)

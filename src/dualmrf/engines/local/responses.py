@@ -4,7 +4,7 @@ import numpy as np
 
 from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.jit import inline, kernel
-from dualmrf.runtime.row_vectors import Lanes, load_up_to, store_up_to, width_of
+from dualmrf.runtime.row_vectors import AHEAD, Lanes, load_up_to, store_up_to, width_of
 from dualmrf.runtime.simd import (
     Vector,
     absolute,
@@ -14,6 +14,7 @@ from dualmrf.runtime.simd import (
     load,
     lowest,
     multiply_add,
+    prefetch,
     splat,
     store,
     total,
@@ -33,11 +34,11 @@ def free_energy(unary: Floats, fields: Floats, q: Floats, lanes: Lanes) -> tuple
     energy, sizes = 0.0, splat(0.0, unary, width_of(lanes))
     for at in range(0, labels, len(lanes)):
         for point in range(len(q)):
+            prefetch(unary, (point + AHEAD) * labels + at)
             own = load_up_to(q, point * labels + at, labels - at, 0.0, lanes)
             cost = where(own > 0, load_up_to(unary, point * labels + at, labels - at, 0.0, lanes), 0.0)
             rest = multiply_add(load(fields, point * width + at, width_of(lanes)), 0.5, log(own))
-            # A sum has the precision of its first term, which must be the finer of the two.
-            energy += total((rest + cost) * own) if q.itemsize == 8 else total((cost + rest) * own)
+            energy += total((cost + rest) * own)
             sizes += (absolute(cost) + absolute(rest)) * own
     return energy, 2 * total(sizes) + len(q) * np.log(labels)
 

@@ -10,7 +10,7 @@ from dualmrf.runtime.row_vectors import padded
 from dualmrf.runtime.run import thread_count
 from dualmrf.runtime.threads import for_each
 
-_BLOCK_ENTRIES = 2**17  # of the results that a thread works on at a time, so that they stay in its cache
+_BLOCK_ENTRIES = 2**18  # of the results that a thread works on at a time, so that they stay in its cache
 
 
 class Filter(abc.ABC):

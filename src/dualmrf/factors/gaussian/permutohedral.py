@@ -14,9 +14,9 @@ from dualmrf.factors.gaussian.lattice_diagonal import lattice_diagonal
 from dualmrf.factors.gaussian.simplices import neighbours_of, simplices_of
 from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
 from dualmrf.runtime.jit import kernel
-from dualmrf.runtime.row_vectors import Lanes, lanes_for, load_up_to, padded, width_of
+from dualmrf.runtime.row_vectors import AHEAD, Lanes, lanes_for, load_up_to, padded, width_of
 from dualmrf.runtime.run import check_memory, thread_count
-from dualmrf.runtime.simd import entry, load, multiply_add, splat, store
+from dualmrf.runtime.simd import entry, load, multiply_add, prefetch, splat, store
 from dualmrf.runtime.threads import for_each
 
 _MOST_PARTS = 8
@@ -101,6 +101,7 @@ def _splat(
     size, columns, width = corners.shape[1], values.shape[1], nodes.shape[1]
     for at in range(0, columns, len(lanes)):
         for point in range(len(simplices)):
+            prefetch(values, (point + AHEAD) * columns + at)
             own, first = (
                 load_up_to(values, point * columns + at, columns - at, 0.0, lanes),
                 simplices[point] * size,

@@ -14,12 +14,13 @@ from dualmrf.runtime.arrays import Floats, Ints, aligned_zeros
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.row_vectors import Lanes, lanes_for, load_up_to, padded, store_up_to, width_of
 from dualmrf.runtime.run import check_memory, thread_count
-from dualmrf.runtime.simd import entry, load, multiply_add, splat
+from dualmrf.runtime.simd import entry, load, multiply_add, prefetch, splat, store
 from dualmrf.runtime.threads import for_each
 
 _NODE_SPACING = 0.9  # in widths of the kernel
 _REACH = 3.2  # likewise: the Gaussian is cut off past this
 _LONG_ROW = 32
+_AHEAD = 256  # entries, which are fetched before they are needed
 _UNEVEN = 0.01  # of a step, by which rounding may have moved a position
 
 
@@ -184,11 +185,19 @@ def _multiply(
     rows, taps = weights.shape
     for outer in range(count):
         for row in range(rows):
+            first, goal = (
+                (outer * length + entry(starts, row)) * inner,
+                (outer * rows + row) * target.shape[2],
+            )
             for at in range(0, inner, len(lanes)):
-                first = (outer * length + starts[row]) * inner + at
-                goal = (outer * rows + row) * target.shape[2] + at
-                total = load(target, goal, width_of(lanes)) if adds else splat(0.0, target, width_of(lanes))
+                total = (
+                    load(target, goal + at, width_of(lanes)) if adds else splat(0.0, target, width_of(lanes))
+                )
                 for tap in range(taps):
-                    values = load_up_to(source, first + tap * inner, inner - at, 0.0, lanes)
+                    prefetch(source, first + tap * inner + at + _AHEAD)
+                    values = load_up_to(source, first + tap * inner + at, inner - at, 0.0, lanes)
                     total = multiply_add(values, entry(weights, row * taps + tap), total)
-                store_up_to(target, goal, target.shape[2] - at, total)
+                if target.shape[2] - at >= len(lanes):
+                    store(target, goal + at, total)
+                else:
+                    store_up_to(target, goal + at, target.shape[2] - at, total)
