@@ -125,3 +125,10 @@ def test_a_variable_that_is_never_observed_explains_the_others(rho):
     samples = np.column_stack([np.full(100, np.nan), np.tile(np.arange(100)[:, None] % 2, 3)])
     _, fit = dm.fit_tables([2] * 4, [(0, 1), (0, 2), (0, 3)], samples, rho=rho)
     assert fit.objective_ == pytest.approx(100 * np.log(2), rel=0.03)
+
+
+@pytest.mark.parametrize("rho", [None, 1])
+@pytest.mark.parametrize("given", [{"symmetric": True}, {"allowed": [(0, 0)]}, {"class_weight": {0: 2}}])
+def test_parameters_that_the_tables_would_not_obey_are_refused(given, rho):
+    with pytest.raises(ValueError, match=f"takes no .*{next(iter(given))}"):
+        dm.fit_tables([2, 2], [(0, 1)], [[0, 0], [1, 0]], rho=rho, **given)

@@ -56,6 +56,8 @@ def fit_tables(
         raise ValueError("fit_tables takes no hidden_states; add a variable whose values are all missing")
     if crf.loss != "likelihood":
         raise ValueError(f"fit_tables fits probabilities, and so takes no loss={crf.loss!r}")
+    if crf.symmetric or crf.allowed is not None or crf.class_weight is not None:
+        raise ValueError("fit_tables takes no symmetric, allowed or class_weight; those are for a dm.CRF")
     rows, inverse = distinct_rows(_checked_samples(samples, model.num_labels))
     counts = np.bincount(inverse).astype(float)
     fit = _fit_reweighted if crf.rho is not None or crf.solver == "frank-wolfe" else _fit_consistently
