@@ -141,3 +141,18 @@ def test_the_objective_and_the_weights_are_crfsuites():
     ours, last = dm.CRF(l1=0.5, l2=0.2, tol=1e-8).fit(X, y), theirs.training_log_.last_iteration
     assert ours.objective_ == pytest.approx(last["loss"], rel=1e-6)
     assert np.count_nonzero(flat(ours)) == last["active_features"]
+
+
+@pytest.mark.parametrize("l2", [0, 1e-4])
+@pytest.mark.parametrize("kind", ["attributes", "matrices"])
+def test_l1_recovers_from_a_step_that_makes_every_label_certain(kind, l2):
+    """Each token has many features of its own, so the first step overshoots and leaves no curvature."""
+    y = [[0, 1, 2], [2, 2, 2, 3], [2, 3, 0], [2]]
+    tokens = np.split(np.arange(11), [3, 7, 10])
+    if kind == "attributes":
+        X = [[[f"{token}/{copy}" for copy in range(40)] for token in each] for each in tokens]
+    else:
+        X = [np.repeat(np.eye(11)[each], 100, axis=1) for each in tokens]
+    crf = dm.CRF(l2, l1=0.1).fit(X, y, [5] * 4)
+    assert crf.status_ == "converged"
+    assert crf.duality_gap_ <= 1e-3 * crf.objective_

@@ -30,6 +30,7 @@ _STALLED_GAP = 1e-6  # relative, which counts as converged when no step gains an
 _SUBSET_NODES = 500  # per weight, from which a part of the data tells most of what all would
 _SUBSET_PASSES = 40
 _PRECONDITIONED_STEPS = 0, 4, 12, 30, 90, 270
+_L1_DAMPING = 0.1
 
 
 def _minimize(objective: Objective, training: Training, options: SolverOptions) -> None:
@@ -91,10 +92,12 @@ class _QuasiNewtonDescent:
         while failures < 3 and now.gradient.any():
             if self.steps in _PRECONDITIONED_STEPS:
                 curvatures = loss.curvatures(now.weights, self._sweeps)
-                self._preconditioner = Preconditioner(loss.schema, curvatures, penalty.l2)
+                self._preconditioner = Preconditioner(loss.schema, curvatures, _damping(objective))
                 self._newton.use(self._preconditioner)
             self.steps += 1
             direction = self._orthant_direction(now) if penalty.l1 else self._newton.direction(now.gradient)
+            if failures:
+                direction = _within_reach(direction, now)
             trial = yield from self._line_search(objective, now, direction)
             if trial is None:
                 self._newton.forget()
@@ -157,6 +160,24 @@ class _QuasiNewtonDescent:
             self._sweeps = min(round(1.4 * self._sweeps), _MOST_SWEEPS)
         elif now.inference_gap < allowed / 4:
             self._sweeps = max(round(0.8 * self._sweeps), _FEWEST_SWEEPS)
+
+
+def _damping(objective: Objective) -> float:
+    """What the preconditioner adds to the loss's curvature.
+
+    At the optimum, an attribute in use has a residual of l1, and so about that much curvature.
+    """
+    penalty = objective.penalty
+    return max(penalty.l2, _L1_DAMPING * penalty.l1) if objective.loss.schema.attributes else penalty.l2
+
+
+def _within_reach(direction: Floats, now: Evaluation) -> Floats:
+    """Shortened if it promises to gain more than the whole objective.
+
+    Where probabilities are all near 0 or 1 there is no curvature, and a direction is too long to backtrack.
+    """
+    promised = -dot(direction, now.gradient)
+    return direction * (now.value / promised) if promised > now.value > 0 else direction
 
 
 def _best_mixture(penalty: Penalty, old: DualPoint, new: DualPoint) -> DualPoint:
