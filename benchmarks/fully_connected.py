@@ -27,9 +27,11 @@ def _photographs():
         )
 
 
-def _crowded(shape):
+def _crowded(shape, photograph=None):
     """A photograph, and smooth random probabilities in which all 21 classes occur."""
-    image = np.asarray(Image.fromarray(astronaut()).resize(shape[::-1], Image.BICUBIC))
+    image = np.asarray(
+        Image.fromarray(astronaut() if photograph is None else photograph).resize(shape[::-1], Image.BICUBIC)
+    )
     logits = 2 * np.random.default_rng(0).normal(size=(12, 15, 21))
     return image, tool("network_outputs").upsampled(logits, shape)
 
@@ -60,6 +62,12 @@ def _peak(is_ours, shape):
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 - before
 
 
+def _agreement(shape):
+    jobs = (_crowded(shape, image) for image, _, _ in _photographs())
+    shares = [np.mean(_five_steps(*job) == tool("network_outputs").pydensecrf(*job)) for job in jobs]
+    return f"{np.mean(shares):.2%}, from {min(shares):.2%} to {max(shares):.2%}"
+
+
 def dense_steps():
     """five steps of mean field with 21 classes, building the model included"""
     for shape in (400, 500), (1265, 1581):
@@ -72,6 +80,7 @@ def dense_steps():
             "one thread": f"{1000 * one:.0f} ({peer / one:.1f}x)",
             "two": f"{1000 * two:.0f} ({peer / two:.1f}x)",
             "same labels": f"{np.mean(ours == theirs):.2%}",
+            "on the other photographs": _agreement(shape) if shape[0] < 1000 else "",
             "MB, theirs and ours": ", ".join(
                 f"{in_fresh_process(_peak, each, shape) / 1e6:.0f}" for each in (False, True)
             ),

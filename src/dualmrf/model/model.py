@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from dualmrf.factors.base import Cost, FactorGroup
 from dualmrf.factors.checks import as_costs, as_integers, as_numbers
 from dualmrf.factors.distance import Distance
-from dualmrf.factors.fully_connected import FullyConnected
+from dualmrf.factors.fully_connected import FullyConnected, FullyConnectedGroup
 from dualmrf.factors.table import Tables, weighted_tables
 from dualmrf.model.checks import check_labels, check_scopes, features_of_variables, flat_tables_for
 from dualmrf.model.names import (
@@ -202,7 +202,8 @@ class Model(UnaryCosts):
         table = cost.table(self.max_labels, self.max_labels) if isinstance(cost, Distance) else cost
         term = FullyConnected(features_of_variables(features, self.shape, self.mask), table)
         if weight and self.num_variables > 1:
-            scopes = np.arange(self.num_variables)[None]
+            earlier = (group.scopes[:1] for group in self._groups if isinstance(group, FullyConnectedGroup))
+            scopes = next(earlier, np.arange(self.num_variables)[None])  # shared, since it is long
             self.add_groups(term.bind(scopes, self.num_labels[None], np.array([weight], float)))
 
     def add_group(self, group: FactorGroup) -> None:

@@ -79,7 +79,7 @@ class PermutohedralFilter(Permutohedral, Filter):
         del self.vertices  # it is never sliced elsewhere, and the table is large
         of_points, weights, corners, _ = self.simplices
         self.size = len(features)
-        weights *= (self.row_sums() ** -0.5).astype(np.float32)[:, None]
+        weights /= np.sqrt(self.row_sums(), dtype=np.float32)[:, None]
         self.diagonal = lattice_diagonal(self.simplices, self.neighbours)
         crowds = np.bincount(corners.ravel(), np.bincount(of_points).repeat(corners.shape[1]))
         self.longest_sum = int(crowds.max()) + _MOST_PARTS + 4 * corners.shape[1]

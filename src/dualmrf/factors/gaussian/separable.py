@@ -95,17 +95,26 @@ class SeparableFilter(Filter):
         self.size, self.granule = math.prod(shape), math.prod(self._shape[1:])
 
     def spread(self, values: Floats) -> Floats:
+        """The blur along the first axis is left to `add_rows`, so that the nodes are held only once."""
         shape = (*(len(axis.blur.starts) for axis in self._axes), padded(values.shape[1]))
-        check_memory(2 * values.itemsize * math.prod(shape), "a fully connected term")
-        nodes = values.reshape(*self._shape, -1)
-        nodes = _in_slabs([axis.down for axis in self._axes], nodes, shape)
-        return _in_slabs([axis.blur for axis in self._axes], nodes, shape)
+        check_memory(values.itemsize * math.prod(shape), "a fully connected term")
+        cells, nodes = values.reshape(*self._shape, -1), aligned_zeros(shape, values.dtype)
+        first, *others = self._axes
+        later = [(number, band) for number, axis in enumerate(others, 1) for band in (axis.down, axis.blur)]
+        for_each(
+            lambda slab: _along_axes([(0, first.down.rows(slab)), *later], cells, nodes[slab]),
+            blocks_of(len(nodes), cells[0].size),
+            thread_count(),
+        )
+        return nodes
 
     def add_rows(self, nodes: Floats, points: slice, scale: float, rows: Floats) -> None:
-        first, *others = (axis.up for axis in self._axes)
-        starts, weights = first.rows(slice(points.start // self.granule, points.stop // self.granule))
-        cells = rows.reshape(len(starts), *self._shape[1:], -1)
-        _along_axes([_Band(starts, scale * weights), *others], nodes, cells)
+        first, *others = self._axes
+        up = first.up.rows(slice(points.start // self.granule, points.stop // self.granule))
+        near = slice(up.starts[0], up.starts[-1] + up.weights.shape[1])
+        steps = [(0, first.blur.rows(near)), (0, _Band(up.starts - near.start, scale * up.weights))]
+        steps += [(number, axis.up) for number, axis in enumerate(others, 1)]
+        _along_axes(steps, nodes, rows.reshape(len(up.starts), *self._shape[1:], -1))
 
     def row_sums(self) -> Floats:
         sums = [axis.row_sums() for axis in self._axes]
@@ -143,28 +152,21 @@ def _windows(firsts: Ints, ends: Ints, length: int) -> tuple[Ints, Ints]:
     return starts, starts[:, None] + np.arange(width)
 
 
-def _in_slabs(bands: list[_Band], source: Floats, shape: tuple[int, ...]) -> Floats:
-    """`_along_axes` into a new array, in parts that stay in the cache."""
-    target, (first, *others) = aligned_zeros(shape, source.dtype), bands
-    slabs = blocks_of(len(target), source[0].size)
-    for_each(
-        lambda slab: _along_axes([first.rows(slab), *others], source, target[slab]), slabs, thread_count()
-    )
-    return target
+def _along_axes(steps: list[tuple[int, _Band]], source: Floats, target: Floats) -> None:
+    """Multiply the source by each matrix along its axis, and add the result to the target.
 
-
-def _along_axes(bands: list[_Band], source: Floats, target: Floats) -> None:
-    """Multiply the source by one matrix along each axis but the last, and add the result to the target."""
-    for axis, band in enumerate(bands):
+    The last step must be along the last axis of the grid.
+    """
+    for number, (axis, band) in enumerate(steps, 1):
         outer, rows = math.prod(source.shape[:axis]), len(band.starts)
-        is_last = axis == len(bands) - 1
+        is_last = number == len(steps)
         result = (
             target
             if is_last
             else np.empty((*source.shape[:axis], rows, *source.shape[axis + 1 :]), source.dtype)
         )
         lines = source.reshape(outer, source.shape[axis], -1)
-        lanes = lanes_for(source.shape[-1] if is_last else _LONG_ROW)
+        lanes = lanes_for(min(lines.shape[2], _LONG_ROW))
         _multiply(
             band.starts,
             np.ascontiguousarray(band.weights, source.dtype),
