@@ -7,6 +7,7 @@ as it can. Any state is a valid start, so changed costs keep their flow and thei
 
 In each forest, a parent is shallower than its child, and only the frontier has open arcs that lead out.
 The frontier is a queue of the nodes one deeper than the forest's level, and of those whose arcs are new.
+A root has no parent, and so may rise to any depth. That lets it adopt a neighbour whose subtree stays as it is.
 """
 
 from typing import NamedTuple
@@ -25,6 +26,7 @@ _HEAD, _LENGTH = 0, 3  # of each queue
 _LEVEL = 6  # of each forest
 _SCAN_SIDE, _SCAN_LEFT = 8, 9  # of the scan that is under way
 NUM_COUNTERS = 10
+_FIRST_LEVEL = 2**20  # which leaves the roots room to rise
 
 
 class Flow(NamedTuple):
@@ -48,7 +50,7 @@ class Queues(NamedTuple):
 def plant(graph: FlowGraph, flow: Flow, queues: Queues, begin: int, end: int) -> None:
     """Start new forests on a range of nodes, which no open arc may leave."""
     for at in range(NUM_COUNTERS):
-        queues.counters[at] = _LEVEL <= at < _SCAN_SIDE
+        queues.counters[at] = _FIRST_LEVEL if _LEVEL <= at < _SCAN_SIDE else 0
     for position in range(begin, end):
         node = np.uint32(position)
         side = _sign(flow.excesses[node])
@@ -59,7 +61,7 @@ def plant(graph: FlowGraph, flow: Flow, queues: Queues, begin: int, end: int) ->
             if flow.excesses[head] * side <= 0 and flow.residuals[arc if side > 0 else reverse] > 0:
                 is_frontier = True
                 break
-        flow.depths[node] = side * (1 + is_frontier)
+        flow.depths[node] = side * (_FIRST_LEVEL + is_frontier)
         flow.parents[node], flow.flags[node] = 0, _ROOT * abs(side)
         if is_frontier:
             _enqueue(flow, queues, _queue_of(side), position)
@@ -198,6 +200,9 @@ def _adopt(graph: FlowGraph, flow: Flow, queues: Queues, node: int, side: int) -
         if 0 < other < best and flow.residuals[reverse if side > 0 else arc] > 0:
             best, flow.parents[at] = other, slot
             if best < depth:
+                return True
+            if flow.flags[head] & _ROOT and depth > 1:
+                flow.depths[head] = side * (depth - 1)
                 return True
         slot = slot + 1 if slot + 1 < count else 0
     for slot in range(count if depth < frontier else 0):
