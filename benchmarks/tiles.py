@@ -99,6 +99,12 @@ def timed(model, client=None, **keywords):
     return result, clocks() - before
 
 
+def timed_twice(*arguments, **keywords):
+    """The second run. In the first, a virtual machine may spend most of the time finding fresh memory."""
+    timed(*arguments, **keywords)
+    return timed(*arguments, **keywords)
+
+
 def row(name, result, seconds, reference=None):
     above = "" if reference is None else f"{(result.energy - reference) / abs(reference):+.1e}"
     return {
@@ -115,16 +121,17 @@ def row(name, result, seconds, reference=None):
 def tiled_cut():
     """a noisy binary 256³ volume, in memory and in tiles"""
     unary = costs_of(noisy_volume((256,) * 3, 128)).compute()
-    dm.minimize(dm.grid(unary[:64, :64, :64], weights=WEIGHT))
     for threads in 1, 2:
-        whole, seconds = timed(lambda: dm.grid(unary, weights=WEIGHT), threads=threads)
+        whole, seconds = timed_twice(lambda: dm.grid(unary, weights=WEIGHT), threads=threads)
         yield row(f"in memory, {threads} thread(s)", whole, seconds)
     for workers in 1, 2:
         with cluster(workers) as client:
             for side in 128, 64:
                 model = dm.grid(on_workers(client, unary, side), weights=WEIGHT)
                 yield row(
-                    f"{(256 // side) ** 3} tiles, {workers} worker(s)", *timed(model, client), whole.energy
+                    f"{(256 // side) ** 3} tiles, {workers} worker(s)",
+                    *timed_twice(model, client),
+                    whole.energy,
                 )
 
 

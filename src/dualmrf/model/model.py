@@ -16,6 +16,7 @@ from dualmrf.factors.distance import Distance
 from dualmrf.factors.fully_connected import FullyConnected, FullyConnectedGroup
 from dualmrf.factors.table import Tables, weighted_tables
 from dualmrf.model.checks import check_labels, check_scopes, features_of_variables, flat_tables_for
+from dualmrf.model.cost_sizes import CostSizes
 from dualmrf.model.names import (
     Naming,
     VariableIndex,
@@ -24,20 +25,7 @@ from dualmrf.model.names import (
     numbered_evidence,
     split_evidence,
 )
-from dualmrf.model.unary_costs import UnaryCosts
-from dualmrf.runtime.arrays import (
-    Array,
-    Bools,
-    Floats,
-    Ints,
-    first_index,
-    forbidding,
-    is_any_nonzero,
-    join,
-    largest_size,
-    ranges,
-    typical_size,
-)
+from dualmrf.runtime.arrays import Array, Bools, Floats, Ints, first_index, forbidding, join, ranges
 from dualmrf.runtime.memory import TooLargeError
 
 MOST_LABELS = 2**32  # over all variables
@@ -46,7 +34,7 @@ Variables = ArrayLike | Sequence[Any]  # numbers or names
 Labelling = ArrayLike | Sequence[Any] | Mapping[Any, Any]
 
 
-class Model(UnaryCosts):
+class Model(CostSizes):
     """The energy E(x) = Σ unary costs + Σ factor costs. Lower is better, p(x) ∝ exp(-E(x)), inf forbids.
 
     `num_labels` holds one label count per variable. The model copies every array that it is given.
@@ -369,44 +357,6 @@ class Model(UnaryCosts):
             terms.append(self.unary_at(self.label_starts[:-1] + labels))
         sums += [(float(each.sum()), float(np.abs(each).sum())) for each in terms]
         return math.fsum(energy for energy, _ in sums), sum(size for _, size in sums)
-
-    def weighted_costs(self) -> list[tuple[Floats, Floats]]:
-        """(costs, weights) for the lattice and each group. Every factor costs a product of two entries."""
-        edges = [(self.lattice.lookup()[0], self.lattice.weights.ravel())] if self.lattice else []
-        return edges + [(group.data, group.weights) for group in self.added_groups]
-
-    def largest_cost(self) -> float:
-        """At least the size of any finite unary or factor cost."""
-        scales = [largest_size(costs) * largest_size(weights) for costs, weights in self.weighted_costs()]
-        return max([largest_size(self.stored_unary), *scales])
-
-    def sampled_costs(self) -> Floats:
-        """A few hundred of the unary costs, and as many of each group's at its typical weight."""
-        parts = [(self.stored_unary, np.ones(1)), *self.weighted_costs()]
-        with np.errstate(over="ignore", invalid="ignore"):
-            samples = [
-                costs[:: costs.size // 300 | 1] * typical_size(weights)
-                for costs, weights in parts
-                if is_any_nonzero(weights)
-            ]
-        return np.concatenate(samples)
-
-    def typical_cost(self) -> float:
-        """The median size of the costs that are neither 0 nor inf, from a sample, or 1 if there are none."""
-        typical = typical_size(self.sampled_costs())
-        return typical if typical < math.inf else 1.0
-
-    def largest_gain(self) -> float:
-        """At least the total size of any labelling's negative costs. So much may cancel in a sum."""
-        gain = (
-            -float(self.unary.sum(where=self.unary < 0, dtype=float))
-            if self.unary.min(initial=0) < 0
-            else 0.0
-        )
-        for costs, weights in self.weighted_costs():
-            gain -= float(costs.min(initial=0)) * float(weights.sum(where=weights > 0))
-            gain -= largest_size(costs) * float(weights.sum(where=weights < 0)) if weights.min() < 0 else 0
-        return gain + sum(group.unlisted_gain(self.num_labels) for group in self.added_groups)
 
     def flatten(self, labels: Labelling) -> Ints:
         """A checked labelling with one entry per variable, (n,).

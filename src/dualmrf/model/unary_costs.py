@@ -11,7 +11,7 @@ from dualmrf.runtime.run import check_memory
 
 
 class UnaryCosts:
-    """The base class of `Model`, which describes the attributes."""
+    """A base class of `Model`, which describes the attributes."""
 
     num_labels: Ints
     lattice: Lattice | None

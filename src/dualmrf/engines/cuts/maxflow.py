@@ -7,7 +7,7 @@ as it can. Any state is a valid start, so changed costs keep their flow and thei
 
 In each forest, a parent is shallower than its child, and only the frontier has open arcs that lead out.
 The frontier is a queue of the nodes one deeper than the forest's level, and of those whose arcs are new.
-A root has no parent, and so may rise to any depth. That lets it adopt a neighbour whose subtree stays as it is.
+A root has no parent, so it may rise above an orphan and adopt it. The orphan's subtree then stays as it is.
 """
 
 from typing import NamedTuple

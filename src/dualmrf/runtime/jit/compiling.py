@@ -1,6 +1,7 @@
 """What surrounds the compilation of our kernels, and nobody else's: Ctrl-C waits, and the clock stops."""
 
 import contextlib
+import gc
 import logging
 import signal
 import threading
@@ -22,12 +23,24 @@ def before_compiling(prepare: Callable[[], None]) -> None:
 @contextlib.contextmanager
 def compiling(name: str) -> Iterator[None]:
     """A block that compiles the named kernel. It is logged, and does not count against time limits."""
-    with clock_stopped():
+    with clock_stopped(), _collection_paused():
         LOGGER.info("compiling %s", name)
         with _preparations_lock:
             while _preparations:
                 _preparations.pop()()
         yield
+
+
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Numba makes so many objects that searching them for garbage would take a seventh of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager
