@@ -1,4 +1,4 @@
-"""The default solver on models with constraints, against toulbar2 and HiGHS's MIP solver, in CPU time."""
+"""The default solver on models with constraints, against toulbar2 and HiGHS's MIP solver."""
 
 import csv
 import tempfile
@@ -11,21 +11,19 @@ from scipy.optimize import LinearConstraint, milp
 import dualmrf as dm
 from benchmarks import constraint_models as models
 from benchmarks.anytime import LIMIT
-from benchmarks.common import DATA, in_fresh_process, tool
+from benchmarks.common import DATA, fastest, in_fresh_process, tool
 from dualmrf.formats.streams import format_suffix, read_text
 from dualmrf.relaxation.integer_program import as_program
 
 
 def _ours(model):
     dm.minimize(model, time_limit=0.3)  # loads the kernels
-    began = time.process_time()
-    result = dm.minimize(model, time_limit=LIMIT, threads=1)
-    return {
-        "status": result.status,
-        "energy": f"{result.energy:.9g}",
-        "bound": f"{result.lower_bound:.6g}",
-        "s": f"{time.process_time() - began:.3f}",
-    }
+    row = {}
+    for title, threads in ("one thread", 1), ("two threads", 2):
+        seconds, result = fastest(dm.minimize, model, time_limit=LIMIT, threads=threads, repeats=1)
+        bound = "proved" if result.status == "optimal" else f"bound {result.lower_bound:.6g}"
+        row[title] = f"{result.energy:.9g} in {seconds:.3f} s, {bound}"
+    return row
 
 
 def _toulbar2(path):
@@ -33,9 +31,9 @@ def _toulbar2(path):
 
     problem = pytoulbar2.CFN()
     problem.Read(path)
-    began = time.process_time()
+    began = time.perf_counter()
     solution = problem.Solve(timeLimit=LIMIT)
-    return f"{solution[1] if solution else np.inf:.9g} in {time.process_time() - began:.3f} s"
+    return f"{solution[1] if solution else np.inf:.9g} in {time.perf_counter() - began:.3f} s"
 
 
 def _highs(model):
@@ -44,7 +42,7 @@ def _highs(model):
     if program.oracles:
         return ""
     rows = LinearConstraint(program.matrix, program.row_low, program.row_high)
-    options, began = {"time_limit": LIMIT, "mip_rel_gap": 0}, time.process_time()
+    options, began = {"time_limit": LIMIT, "mip_rel_gap": 0}, time.perf_counter()
     found = milp(
         program.costs,
         integrality=program.is_whole,
@@ -53,7 +51,7 @@ def _highs(model):
         options=options,
     )
     energy = np.inf if found.x is None else found.fun + program.constant
-    return f"{energy:.9g} in {time.process_time() - began:.3f} s"
+    return f"{energy:.9g} in {time.perf_counter() - began:.3f} s"
 
 
 def constraint_files():

@@ -52,19 +52,21 @@ def max_cut():
     for name, path, best, model in graphs():
         dm.minimize(model, "sdp")  # loads the kernels
         dm.minimize(model, max_iterations=10)
-        peer, ours, named = dwave_cut(path), dm.minimize(model, time_limit=LIMIT), dm.minimize(model, "sdp")
-        times.append(seconds_to(ours, -peer))
+        peer, named = dwave_cut(path), dm.minimize(model, "sdp")
+        serial, ours = (dm.minimize(model, time_limit=LIMIT, threads=threads) for threads in (1, 2))
+        times.append([seconds_to(serial, -peer), seconds_to(ours, -peer)])
         yield {
             "graph": name,
             "published": best,
             "auto": -ours.energy,
             "gap": f"{ours.gap / -ours.energy:.1%}",
             "dwave": peer,
-            "reached in": f"{times[-1]:.2f} s",
+            "reached in, one thread and two": "{:.2f} s, {:.2f} s".format(*times[-1]),
             "sdp": f"{-named.energy} in {named.seconds:.2f} s",
         }
     blank = dict.fromkeys(["published", "auto", "gap", "dwave"], "")
-    yield {"graph": "geometric mean", **blank, "reached in": f"{geometric_mean(times):.2f} s", "sdp": ""}
+    means = "{:.2f} s, {:.2f} s".format(*map(geometric_mean, np.transpose(times)))
+    yield {"graph": "geometric mean", **blank, "reached in": means, "sdp": ""}
 
 
 def dense_labels():

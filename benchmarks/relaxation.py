@@ -66,14 +66,15 @@ def certificates():
     """large LPs certified to 1e-4, against HiGHS"""
     for name, row, model in reversed(list(problems("map.tsv"))):
         if row["model"].split("/")[1] in ("sidechain", "objectdetection", "proteinprotein"):
-            (seconds, result), theirs = (
-                fastest(dm.minimize, model, "lp", tol=1e-4, repeats=2),
-                highs_seconds(model),
+            dm.minimize(model, "lp", tol=1e-4)  # loads the kernels
+            (one, result), (two, _) = (
+                fastest(dm.minimize, model, "lp", tol=1e-4, threads=threads, repeats=1) for threads in (1, 2)
             )
+            theirs = highs_seconds(model)
             yield {
                 "model": name,
                 "gap": f"{(result.relaxed.value - result.lower_bound) / abs(result.lower_bound):.0e}",
-                "ours, s": f"{seconds:.3f}",
+                "one thread, two, s": f"{one:.3f}, {two:.3f}",
                 "HiGHS, s": f"{theirs:.2f}",
-                "ratio": f"{theirs / seconds:.1f}",
+                "ratios": f"{theirs / one:.1f}x, {theirs / two:.1f}x",
             }

@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -43,16 +42,6 @@ def chunk_dicts(split):
     return X, [[row[2] for row in rows] for rows in sentences]
 
 
-def least_cpu(function, *arguments, repeats=5):
-    """(processor seconds, value) of the quickest call, which other work on the machine disturbs little."""
-    timings = []
-    for _ in range(repeats):
-        began = time.process_time()
-        value = function(*arguments)
-        timings.append(time.process_time() - began)
-    return min(timings), value
-
-
 def seconds_to_first_tag(crf, sentence):
     """Of a whole new process, with bytecode cached as after an installation."""
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +52,7 @@ def seconds_to_first_tag(crf, sentence):
 
 
 def tagging():
-    """CoNLL-2000 as dicts of features, on one thread"""
+    """CoNLL-2000 as dicts of features, on one thread unless it says two"""
     import sklearn_crfsuite
 
     (X, y), (X_test, y_test) = chunk_dicts("train"), chunk_dicts("test")
@@ -71,14 +60,15 @@ def tagging():
     peer = functools.partial(sklearn_crfsuite.CRF, c2=1, all_possible_transitions=True)
     for name, crf in (
         ("dualmrf", dm.CRF(l2=2, n_jobs=1)),
+        ("two threads", dm.CRF(l2=2, n_jobs=2)),
         ("to a gap of 3%", dm.CRF(l2=2, n_jobs=1, tol=0.03)),
         ("with BIO", dm.CRF(l2=2, n_jobs=1, allowed="BIO")),
         ("sklearn-crfsuite", peer()),
         ("stopped at 100 steps", peer(max_iterations=100)),
     ):
-        training = least_cpu(crf.fit, X, y, repeats=1)[0]
-        in_bulk, found = least_cpu(crf.predict, X_test)
-        singly = least_cpu(lambda tagger: list(map(tagger.predict_single, X_test)), crf)[0]
+        training = fastest(crf.fit, X, y, repeats=1)[0]
+        in_bulk, found = fastest(crf.predict, X_test, repeats=5)
+        singly = fastest(lambda tagger: list(map(tagger.predict_single, X_test)), crf, repeats=5)[0]
         is_ours = isinstance(crf, dm.CRF)
         yield {
             "tagger": name,
@@ -111,10 +101,10 @@ def many_classes():
         rng = np.random.default_rng(0)
         X, y = zip(*(mosaic(40, 21, rng, has_contrast) for _ in range(3)), strict=True)
         crf, x = dm.CRF(l2=10, max_iter=25).fit(X, y), mosaic(128, 21, rng, has_contrast)[0]
-        seconds, (found,) = least_cpu(crf.predict_proba, [x], repeats=3)
+        seconds, (found,) = fastest(crf.predict_proba, [x], repeats=3)
         batch = SampleBatch([as_sample(x)], crf._saved.schema, np.ones(1))
         scores = batch.scores(crf._saved.weights)
-        general, (_, values) = least_cpu(converged_marginals, batch, scores, 1e-5, repeats=1)
+        general, (_, values) = fastest(converged_marginals, batch, scores, 1e-5, repeats=1)
         yield {
             "edge features": has_contrast,
             "s": f"{seconds:.2f}",

@@ -128,11 +128,8 @@ def tiled_cut():
         with cluster(workers) as client:
             for side in 128, 64:
                 model = dm.grid(on_workers(client, unary, side), weights=WEIGHT)
-                yield row(
-                    f"{(256 // side) ** 3} tiles, {workers} worker(s)",
-                    *timed_twice(model, client),
-                    whole.energy,
-                )
+                name = f"{(256 // side) ** 3} tiles, {workers} worker(s)"
+                yield row(name, *timed_twice(model, client), whole.energy)
 
 
 def tiled_labels():

@@ -1,5 +1,6 @@
 """Our compilation holds Ctrl-C back and stops the clock. Other users of Numba see none of that."""
 
+import gc
 import signal
 import subprocess
 import sys
@@ -83,3 +84,15 @@ def test_only_our_compilation_is_logged_and_stops_the_clock(decorator, is_ours, 
 def test_importing_registers_no_operators_or_listeners():
     ended = subprocess.run([sys.executable, "-c", COUNT_REGISTRATIONS], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_garbage_collection_pauses_for_the_compiler_and_is_left_as_it_was(is_enabled):
+    seen = []
+    function = kernel(calling_while_compiled(lambda: seen.append(gc.isenabled())))
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        assert function() == 7
+        assert (seen, gc.isenabled()) == ([False], is_enabled)
+    finally:
+        gc.enable()
