@@ -42,6 +42,13 @@ def test_sixteen_bits_follow_float32(shape, labels):
     assert other_bound == bound and np.array_equal(other_labels, labels)
 
 
+@pytest.mark.parametrize("weight", [1e-4, 30.0, 1e4, 1e7])
+def test_sixteen_bits_lose_little_at_any_strength_of_smoothing(weight):
+    model = dm.grid(1e3 + blobs((160, 160), 40), dm.Potts(), weight)
+    first, second = (bound_after(model, [passes], in_floats=True)[0] for passes in (1, 2))
+    assert bound_after(model, [2])[0] >= second - 0.05 * (second - first) - 1e-12 * second
+
+
 def test_sixteen_bits_give_way_to_a_proof():
     unary = np.full((160, 160, 40), 50.0)
     unary[..., :2] = blobs((160, 160), 2)

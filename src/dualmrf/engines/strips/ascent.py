@@ -13,7 +13,7 @@ from dualmrf.engines.strips.contacts import find_contacts
 from dualmrf.engines.strips.extras import GridExtras, SavedExtras, extras_memory, suits_extras
 from dualmrf.engines.strips.kernels import TABLE, Packed, Workspace
 from dualmrf.engines.strips.layout import LANES, Strips
-from dualmrf.engines.strips.potts import RoundedPasses, rounded_memory, suits_rounding
+from dualmrf.engines.strips.potts import RoundedPasses, keeps_unary_costs, rounded_memory, suits_rounding
 from dualmrf.engines.strips.transfers import Source
 from dualmrf.model.lattice import Lattice
 from dualmrf.model.model import Model
@@ -91,7 +91,8 @@ class GridAscent:
         self._double = self._workspaces(np.float64)
         self._walk(kernels.pack, self._single, self._source, self._packed)
         has_room = limits.has_memory(memory + rounded_memory(self._packed))
-        self._may_round = has_room and not self._extras and suits_rounding(self._lattice)
+        is_suited = has_room and not self._extras and suits_rounding(self._lattice)
+        self._may_round = is_suited and keeps_unary_costs(self._packed, self._single[0].cap)
         self._rounded: RoundedPasses | None = None
 
     def sweep(self, count: int) -> None:

@@ -35,6 +35,7 @@ from dualmrf.runtime.threads import together
 
 _FEWEST_ENTRIES = 1_000_000  # cells times labels; a smaller grid is not worth compiling for
 _WIDEST_WEIGHTS = 16  # the largest over the typical; past this, rounding would blur the typical ones
+_FAINTEST_UNARY = 2.0**-10  # the typical cost over the largest penalty; likewise
 _LEAST_GAIN = 0.01  # of a pass, in units per cell; all the rounding loses up to half of that
 
 
@@ -52,6 +53,11 @@ def suits_rounding(lattice: Lattice) -> bool:
         return False
     is_large = lattice.weights[0].size * lattice.num_labels >= _FEWEST_ENTRIES
     return is_large and bool(0 < lattice.weights.max() <= _WIDEST_WEIGHTS * typical_size(lattice.weights))
+
+
+def keeps_unary_costs(packed: Packed, cap: float) -> bool:
+    """Whether they outlast the rounding. If not, the rounded passes would gain less than those in float32."""
+    return typical_size(packed.unary) >= _FAINTEST_UNARY * cap * float(packed.weights.max())
 
 
 def rounded_memory(packed: Packed) -> int:
