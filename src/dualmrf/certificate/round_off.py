@@ -36,7 +36,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dualmrf.runtime.arrays import Bools, Floats, typical_size
+from dualmrf.runtime.arrays import Bools, Floats, Ints, typical_size
 
 UNIT = 2.0**-53  # u, the largest relative error of one operation
 _SOFT_ERROR = 1e-12
@@ -81,15 +81,19 @@ def small_cost(costs: Floats) -> float:
     return small if small < math.inf else 1.0
 
 
-def least_size(costs: Floats) -> float:
-    """The least size but 0 of these costs and of their differences, and so at most their `small_cost`."""
+def least_sizes(costs: Floats, firsts: Ints) -> Floats:
+    """For the run of costs from each of `firsts`: the least size but 0 of those and of their differences.
+
+    That is at most their `small_cost`.
+    """
     with np.errstate(invalid="ignore"):
-        sizes = np.abs(np.append(costs, np.diff(costs)))
-    return float(np.where(sizes > 0, sizes, 1.0).min(initial=1.0))
+        sizes = np.abs([costs, np.diff(costs, append=0)])
+        sizes = np.where(sizes > 0, sizes, 1.0).min(axis=0, initial=1.0)
+    return np.asarray(np.minimum.reduceat(sizes, firsts))
 
 
 def are_tight(
-    energies: Floats, bounds: Floats, magnitudes: Floats, num_variables: int, small: float
+    energies: Floats, bounds: Floats, magnitudes: Floats, num_variables: int, small: Floats
 ) -> Bools:
     """The second case of `optimal` for many small models at once, whose bounds are `chained_sums`."""
     share = energy_allowance(num_variables, 1.0, chained_sums(num_variables, 1.0))

@@ -25,30 +25,40 @@ def solve_list(
     models: Sequence[Model], limits: Limits, starts: object,
     together: Together[Answer] | None, alone: Callable[..., Answer],
 ) -> list[Answer]:  # fmt: skip
-    """alone(model, start=, and the limits) takes what `together` leaves. All share the time limit."""
+    """alone(model, start=, and the limits) takes those with a start, and what `together` leaves.
+
+    All share the time limit.
+    """
     for model in models:
         check_model(model)
-    if starts is not None and not (isinstance(starts, list | tuple) and len(starts) == len(models)):
+    starts = [None] * len(models) if starts is None else starts
+    if not (isinstance(starts, list | tuple) and len(starts) == len(models)):
         raise ValueError(f"start must be a list with an item, or None, for each of the {len(models)} models")
     run, answers = Run(limits), dict[int, Answer]()
 
-    def solve_together(first: int) -> None:
+    def solve_together(numbers: list[int]) -> None:
         run.check_limits()
-        found = together(models[first : first + _AT_ONCE], run) if together else {}
-        answers.update({first + number: answer for number, answer in found.items()})
+        found = together([models[number] for number in numbers], run) if together else {}
+        answers.update({numbers[position]: answer for position, answer in found.items()})
 
-    with run:
-        for_each(solve_together, [*range(0, len(models), _AT_ONCE)], limits.thread_count)
-    is_interrupted = run.status == Status.INTERRUPTED
-    for number, model in enumerate(models):
-        if number not in answers:
+    def solve_rest(is_interrupted: bool) -> None:
+        for number in [number for number in range(len(models)) if number not in answers]:
             share = 0 if is_interrupted else max(run.seconds_left, 0) / (len(models) - len(answers))
             keywords = vars(limits) | {"time_limit": share if share < np.inf else None}
-            answer: Any = alone(model, start=starts and starts[number], **keywords)
+            answer: Any = alone(models[number], start=starts[number], **keywords)
             if is_interrupted and answer.status == Status.TIME_LIMIT:
                 answer = dataclasses.replace(answer, status=Status.INTERRUPTED)
             answers[number] = answer
             is_interrupted |= answer.status == Status.INTERRUPTED
+
+    cold = [number for number, start in enumerate(starts) if start is None]
+    batches = [cold[first : first + _AT_ONCE] for first in range(0, len(cold), _AT_ONCE)]
+    with run:
+        for_each(solve_together, batches, limits.thread_count)
+    try:
+        solve_rest(run.status == Status.INTERRUPTED)
+    except KeyboardInterrupt:  # between two models' own runs, where it would lose all the answers
+        solve_rest(True)
     return [answers[number] for number in range(len(models))]
 
 
@@ -70,7 +80,7 @@ def minimize_together(models: Sequence[Model], run: Run) -> dict[int, Result]:
     labels = tree.labels()
     energies, magnitudes = union.evaluate(labels)
     bounds, seconds = np.minimum(minima, energies), run.seconds
-    is_proved = are_tight(energies, bounds, magnitudes, int(union.sizes.max()), union.least_cost())
+    is_proved = are_tight(energies, bounds, magnitudes, int(union.sizes.max()), union.least_costs())
     rows = zip(
         chosen.tolist(), union.parts, union.split(labels), energies.tolist(), bounds.tolist(),
         histories(seconds, energy=energies, lower_bound=bounds), is_proved.tolist(), strict=True,

@@ -4,13 +4,23 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from dualmrf.certificate.round_off import least_size
+from dualmrf.certificate.round_off import least_sizes
 from dualmrf.factors.base import FactorGroup
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Array, Floats, Ints, largest_size, starts_of
+from dualmrf.runtime.arrays import Array, Floats, Ints, ranges, starts_of
+
+
+class _Joined(NamedTuple):
+    """One group of the union, and the parts' groups that it was made of."""
+
+    group: FactorGroup
+    owners: Ints  # the part that each came from
+    first_factors: Ints
+    first_costs: Ints  # in the group's data
 
 
 class Union:
@@ -28,11 +38,15 @@ class Union:
         for number, part in enumerate(parts):
             for group in part.groups():
                 alike.setdefault((type(group), group.scopes.shape[1]), []).append((number, group))
+        self._joined: list[_Joined] = []
         for (kind, _), members in alike.items():
             numbers, groups = zip(*members, strict=True)
             joined = kind.concatenate(list(groups))
-            shifts = self.starts[[*numbers]].repeat([len(group.scopes) for group in groups])
+            owners, counts = np.array(numbers), np.array([len(group.scopes) for group in groups])
+            shifts = self.starts[owners].repeat(counts)
             self.model.add_group(dataclasses.replace(joined, scopes=joined.scopes + shifts[:, None]))
+            first_costs = starts_of([len(group.data) for group in groups])
+            self._joined.append(_Joined(joined, owners, starts_of(counts)[:-1], first_costs[:-1]))
 
     def evaluate(self, labels: Ints) -> tuple[Floats, Floats]:
         """For each part, what `Model.evaluate` gives, from the union's flat labels. It adds in that order."""
@@ -50,21 +64,36 @@ class Union:
         sizes = [np.bincount(owners, np.abs(costs), count) for owners, costs in terms]
         return energies, np.abs(self.constants) + np.sum(sizes, axis=0)
 
-    def least_cost(self) -> float:
-        """No part's `small_cost` is below this."""
-        parts = [(self.model.unary, np.ones(1)), *self.model.weighted_costs()]
-        return min(least_size(costs) * float(np.abs(weights).min()) for costs, weights in parts)
+    def least_costs(self) -> Floats:
+        """For each part, at most its `small_cost`."""
+        least = least_sizes(self.model.unary, self.model.label_starts[self.starts[:-1]])
+        for group, owners, first_factors, first_costs in self._joined:
+            weights = np.minimum.reduceat(np.abs(group.weights), first_factors)
+            np.minimum.at(least, owners, least_sizes(group.data, first_costs) * weights)
+        return least
 
     def largest_gains(self) -> Floats:
         """For each part, at least the total size of any labelling's negative costs."""
-        model, count = self.model, len(self.parts)
+        model = self.model
         gains = -np.add.reduceat(np.minimum(model.unary, 0), model.label_starts[self.starts[:-1]])
-        for group in model.added_groups:
-            lowest, largest = max(-float(group.data.min()), 0), largest_size(group.data)
-            with np.errstate(over="ignore"):
-                sizes = np.where(group.weights > 0, lowest, -largest) * group.weights
-            gains += np.bincount(self._owners[group.scopes[:, 0]], sizes, count)
+        for group, owners, first_factors, first_costs in self._joined:
+            finite = np.where(group.data < np.inf, group.data, 0)
+            for sign in 1, -1:  # of the weights
+                lowest = np.minimum.reduceat(np.minimum(sign * finite, 0), first_costs)
+                weights = np.add.reduceat(np.maximum(sign * group.weights, 0), first_factors)
+                with np.errstate(over="ignore"):
+                    gains -= np.bincount(owners, lowest * weights, len(gains))
         return np.asarray(gains)
+
+    def padded_rows(self, values: Floats) -> list[Floats]:
+        """From values laid out like `unary`, each part's (n, L), padded with zeros to its own widest."""
+        counts = self.model.num_labels
+        widths = np.maximum.reduceat(counts, self.starts[:-1])
+        row_starts = starts_of(widths.repeat(self.sizes))
+        padded = np.zeros(row_starts[-1])
+        padded[ranges(row_starts[:-1], counts)] = values
+        spans = zip(itertools.pairwise(row_starts[self.starts].tolist()), widths.tolist(), strict=True)
+        return [padded[begin:end].reshape(-1, width) for (begin, end), width in spans]
 
     def split(self, values: Array) -> list[Array]:
         """From a row for each of the union's variables, those of each part."""

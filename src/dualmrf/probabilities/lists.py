@@ -7,7 +7,6 @@ import numpy as np
 from dualmrf.certificate.round_off import log_z_error
 from dualmrf.engines.elimination.unions import eliminate_together
 from dualmrf.map.lists import histories
-from dualmrf.model.factor_views import padded_rows
 from dualmrf.model.model import Model
 from dualmrf.probabilities.estimation import Marginals
 from dualmrf.runtime.run import Run, Status
@@ -25,19 +24,18 @@ def marginals_together(models: Sequence[Model], run: Run) -> dict[int, Marginals
     errors = log_z_error(1.0) * np.where(is_exact, sizes + union.sizes, 0)
     log_zs, lowers, uppers = -minima, -minima - errors, errors - minima
     with np.errstate(invalid="ignore"):  # an infeasible model has none
-        probabilities = padded_rows(union.model, tree.marginals()[0])
-    widths = np.maximum.reduceat(union.model.num_labels, union.starts[:-1])
+        probabilities = union.padded_rows(tree.marginals()[0])
     rows = zip(
-        chosen.tolist(), union.parts, union.split(probabilities), widths.tolist(),
+        chosen.tolist(), union.parts, probabilities,
         np.column_stack([log_zs, lowers, uppers]).tolist(),
         histories(seconds, log_z=log_zs, log_z_lower=lowers, log_z_upper=uppers),
         is_exact.tolist(), strict=True,
     )  # fmt: skip
     return {
         number: Marginals(
-            model.arrange(own[:, :width], 0), log_z, lower, upper, 1, seconds,
+            model.arrange(own, 0), log_z, lower, upper, 1, seconds,
             Status.EXACT, "exact", 0.0, None, history, None, None, None, naming=model.naming,
         )
-        for number, model, own, width, (log_z, lower, upper), history, is_done in rows
+        for number, model, own, (log_z, lower, upper), history, is_done in rows
         if is_done
     }  # fmt: skip

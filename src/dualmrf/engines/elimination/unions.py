@@ -10,6 +10,7 @@ from dualmrf.engines.elimination.ordering import buckets_of
 from dualmrf.engines.elimination.tree import JunctionTree, memory_needed
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
+from dualmrf.model.tiled.grid import TiledGrid
 from dualmrf.model.union import Union
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.rounding import rounding_down
@@ -53,5 +54,7 @@ def eliminate_together(models: Sequence[Model], is_soft: bool, limits: Limits) -
 
 
 def _is_small(model: Model) -> bool:
+    if isinstance(model, TiledGrid):
+        return False
     is_plain = model.energy_limit == np.inf and not model.sparse_unary and model.has_only_tables
     return is_plain and 0 < len(model.num_labels) <= WIDEST and model.unary.size <= _MOST_LABELS
