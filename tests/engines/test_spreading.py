@@ -1,16 +1,21 @@
+import itertools
+
 import numpy as np
 import pytest
 from reference import as_edge_list, random_cut_model
 
 import dualmrf as dm
 from dualmrf.engines.cuts.graph import arcs_between, grid_graph, with_edges
+from dualmrf.engines.cuts.maxflow import WALK
 from dualmrf.engines.cuts.mincut import FlowSchedule, MinCut
 from dualmrf.engines.cuts.spreading.rounds import spread_excesses
 from dualmrf.map.cuts import BinaryView
 from dualmrf.runtime.run import Limits
 
 ALWAYS = FlowSchedule(nodes_per_thread=1, arcs_to_spread=0)
-NEVER = FlowSchedule(arcs_to_spread=2**40)
+NEVER = FlowSchedule(arcs_to_spread=2**40, walk_per_node=2**40)
+GATHERING = FlowSchedule(nodes_per_thread=1, arcs_to_spread=2**40, walk_per_node=0)
+SHORTCUTS = pytest.mark.parametrize("schedule", [ALWAYS, GATHERING], ids=["spreading", "gathering"])
 GRIDS = [((3000,), 2), ((90, 64), 4), ((70, 33), 8), ((400, 6), 8), ((60, 4, 6), 26), ((20, 40, 40), 6)]
 
 
@@ -31,8 +36,8 @@ def loaded(model):
 
 def assert_same_cut(model):
     plain = dm.minimize(model, "graph-cut", threads=1, schedule=NEVER)
-    for threads in 1, 2:
-        result = dm.minimize(model, "graph-cut", threads=threads, schedule=ALWAYS)
+    for threads, schedule in itertools.product([1, 2], [ALWAYS, GATHERING]):
+        result = dm.minimize(model, "graph-cut", threads=threads, schedule=schedule)
         assert (result.status, result.energy, result.lower_bound) == (
             "optimal",
             plain.energy,
@@ -42,7 +47,7 @@ def assert_same_cut(model):
 
 
 @pytest.mark.parametrize(("shape", "neighbours"), GRIDS)
-def test_spreading_changes_no_answer(shape, neighbours):
+def test_spreading_and_gathering_change_no_answer(shape, neighbours):
     mask = np.random.default_rng(0).random(shape) < 0.9
     assert_same_cut(noisy_grid(1, shape, neighbours))
     assert_same_cut(noisy_grid(2, shape, neighbours, [[0.1, 2.0], [0.0, 0.1]], mask=mask))
@@ -61,10 +66,11 @@ def test_far_stronger_edges_and_costs_change_no_answer(strong):
     assert_same_cut(as_edge_list(model))
 
 
-def test_spread_cuts_match_enumeration():
+@SHORTCUTS
+def test_shortcuts_match_enumeration(schedule):
     for seed in range(200):
         case = random_cut_model(seed, is_counted=False)
-        result = dm.minimize(case.model, "graph-cut", schedule=ALWAYS)
+        result = dm.minimize(case.model, "graph-cut", schedule=schedule)
         assert result.status == ("optimal" if case.optimum < np.inf else "infeasible"), seed
         assert result.energy == pytest.approx(case.optimum, rel=1e-12, abs=0)
 
@@ -80,6 +86,16 @@ def test_spreading_finds_most_of_the_flow_on_any_thread_count(layout, shape, nei
     assert 0.85 * solved.flow_value() < one.flow_value() <= solved.flow_value()
     assert one.flow.residuals.min() == 0
     assert all(map(np.array_equal, one.flow, three.flow))
+
+
+@pytest.mark.parametrize("shape", [(30_000,), (2, 15_000), (4000, 8)])
+@pytest.mark.parametrize("weight", [100, 1e4])
+def test_a_long_and_strongly_coupled_strip_takes_linear_work(shape, weight):
+    model = dm.grid(np.random.default_rng(0).normal(size=(*shape, 2)), weights=weight)
+    cut = loaded(model)
+    cut.solve()
+    assert cut._counters[WALK] < 60 * model.num_variables
+    assert model.energy(cut.labels()) == pytest.approx(cut.bound(), rel=1e-9)
 
 
 def test_the_arcs_between_blocks():

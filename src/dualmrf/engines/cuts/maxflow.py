@@ -25,7 +25,8 @@ _ROOT, _ORPHAN = 8, 16
 _HEAD, _LENGTH = 0, 3  # of each queue
 _LEVEL = 6  # of each forest
 _SCAN_SIDE, _SCAN_LEFT = 8, 9  # of the scan that is under way
-NUM_COUNTERS = 10
+WALK, LONGEST_WALK = 10, 11  # the arcs that flow has been drawn along, and how many `advance` may reach
+NUM_COUNTERS = 12
 _FIRST_LEVEL = 2**20  # which leaves the roots room to rise
 
 
@@ -44,14 +45,15 @@ class Queues(NamedTuple):
 
     rings: Ints  # (3, nodes)
     counters: Ints
+    begin: int  # the first of the nodes, which are consecutive
 
 
 @kernel
-def plant(graph: FlowGraph, flow: Flow, queues: Queues, begin: int, end: int) -> None:
-    """Start new forests on a range of nodes, which no open arc may leave."""
-    for at in range(NUM_COUNTERS):
+def plant(graph: FlowGraph, flow: Flow, queues: Queues) -> None:
+    """Start new forests on the queues' nodes, which no open arc may leave."""
+    for at in range(WALK):
         queues.counters[at] = _FIRST_LEVEL if _LEVEL <= at < _SCAN_SIDE else 0
-    for position in range(begin, end):
+    for position in range(queues.begin, queues.begin + queues.rings.shape[1]):
         node = np.uint32(position)
         side = _sign(flow.excesses[node])
         first, count = arcs_of(graph, position)
@@ -87,6 +89,8 @@ def advance(graph: FlowGraph, flow: Flow, queues: Queues, budget: int) -> bool:
     """Take up to `budget` steps. True once no flow can be added and both forests are complete."""
     counters = queues.counters
     for _ in range(budget):
+        if counters[WALK] > counters[LONGEST_WALK]:
+            break
         if counters[_LENGTH + _UNSETTLED]:
             _settle(graph, flow, queues, _dequeue(flow, queues, _UNSETTLED))
         elif counters[_SCAN_LEFT]:
@@ -133,7 +137,7 @@ def _augment(
 ) -> None:  # fmt: skip
     """Push all that the source's side can supply. What the sink's side cannot take stays there as excess."""
     amount = _supply(graph, flow, near if side > 0 else far, flow.residuals[arc])
-    _push(flow, arc, reverse, near, far, amount, side)
+    push(flow, arc, reverse, near, far, amount, side)
     _draw(graph, flow, queues, near, side)
     _draw(graph, flow, queues, far, -side)
 
@@ -142,13 +146,14 @@ def _augment(
 def _supply(graph: FlowGraph, flow: Flow, node: np.uint32, most: int) -> int:
     """How much a node of the source's forest can draw from its root."""
     while not flow.flags[node] & _ROOT:
-        _, node, downward = _to_parent(graph, flow, node)
+        _, node, downward = to_parent(graph, flow, node)
         most = min(most, flow.residuals[downward])
     return min(most, int(flow.excesses[node]))
 
 
 @inline
-def _to_parent(graph: FlowGraph, flow: Flow, node: np.uint32) -> tuple[np.uint32, np.uint32, np.uint32]:
+def to_parent(graph: FlowGraph, flow: Flow, node: np.uint32) -> tuple[np.uint32, np.uint32, np.uint32]:
+    """(arc, parent, reverse arc)."""
     return follow(graph, signed(node), arcs_of(graph, signed(node))[0], signed(flow.parents[node]))
 
 
@@ -156,14 +161,15 @@ def _to_parent(graph: FlowGraph, flow: Flow, node: np.uint32) -> tuple[np.uint32
 def _draw(graph: FlowGraph, flow: Flow, queues: Queues, node: np.uint32, side: int) -> None:
     """Pass what a node owes up its tree as far as it goes. Nodes whose arc is saturated become orphans."""
     while flow.excesses[node] * side < 0 and not flow.flags[node] & (_ROOT | _ORPHAN):
-        arc, parent, reverse = _to_parent(graph, flow, node)
+        arc, parent, reverse = to_parent(graph, flow, node)
         downward, upward = (reverse, arc) if side > 0 else (arc, reverse)
         amount = min(-flow.excesses[node] * side, flow.residuals[downward])
-        _push(flow, downward, upward, parent, node, amount, side)
+        push(flow, downward, upward, parent, node, amount, side)
         if flow.residuals[downward] == 0:
             flow.flags[node] |= _ORPHAN
             _enqueue(flow, queues, _UNSETTLED, signed(node))
         node = parent
+        queues.counters[WALK] += 1
     if flow.flags[node] & _ROOT and flow.excesses[node] * side <= 0:
         _enqueue(flow, queues, _UNSETTLED, signed(node))
 
@@ -219,7 +225,7 @@ def _adopt(graph: FlowGraph, flow: Flow, queues: Queues, node: int, side: int) -
 
 
 @inline
-def _push(
+def push(
     flow: Flow, arc: np.uint32, reverse: np.uint32, giver: np.uint32, taker: np.uint32, amount: int, side: int
 ) -> None:
     """Move excess along an arc, or in the sink's forest a deficit against it."""
@@ -244,7 +250,7 @@ def _enqueue(flow: Flow, queues: Queues, queue: int, node: int) -> None:
     if flow.flags[np.uint32(node)] & (1 << queue):
         return
     flow.flags[np.uint32(node)] |= 1 << queue
-    rings, counters = queues
+    rings, counters, _ = queues
     tail = counters[_HEAD + queue] + counters[_LENGTH + queue]
     rings[queue, np.uint32(tail if tail < rings.shape[1] else tail - rings.shape[1])] = node
     counters[_LENGTH + queue] += 1
@@ -252,7 +258,7 @@ def _enqueue(flow: Flow, queues: Queues, queue: int, node: int) -> None:
 
 @inline
 def _dequeue(flow: Flow, queues: Queues, queue: int) -> int:
-    rings, counters = queues
+    rings, counters, _ = queues
     head = counters[_HEAD + queue]
     node = rings[np.uint32(queue), np.uint32(head)]
     counters[_LENGTH + queue] -= 1

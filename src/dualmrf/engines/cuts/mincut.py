@@ -12,6 +12,7 @@ import numpy as np
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.cuts import capacities, maxflow
 from dualmrf.engines.cuts.energy import BinaryEnergy
+from dualmrf.engines.cuts.gathering import gather
 from dualmrf.engines.cuts.graph import FlowGraph, arcs_between
 from dualmrf.engines.cuts.spreading.rounds import spread_excesses, spreading_memory
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, largest_size, typical_size
@@ -22,6 +23,7 @@ from dualmrf.runtime.threads import for_each, in_ranges
 _FEW_CHANGES = 0.05  # of the nodes; past this, new forests are quicker than mending the old
 _HEADROOM = 2.0**10  # between the largest finite cost and the stand-in for inf
 _SAMPLE = 500  # nodes
+_FEW_NODES = 10_000  # whose walks are too short to matter
 _NO_PRICES = np.zeros(1)
 
 
@@ -31,6 +33,7 @@ class FlowSchedule(NamedTuple):
     steps_per_slice: int = 400_000  # about 20 ms, after which Python sees the clock and Ctrl-C
     nodes_per_thread: int = 20_000  # fewer are not worth one
     arcs_to_spread: int = 16_000  # a smaller graph goes straight to the search
+    walk_per_node: int = 16  # once flow has been drawn along that many arcs, the excesses are gathered
 
 
 class MinCut(WarmStart):
@@ -205,23 +208,30 @@ class MinCut(WarmStart):
         return queues
 
     def _new_queues(self) -> maxflow.Queues:
-        return maxflow.Queues(np.empty((3, self.graph.size), np.uint32), self._counters)
+        return maxflow.Queues(np.empty((3, self.graph.size), np.uint32), self._counters, self._nodes.start)
 
     def _planted(self, begin: int, end: int, counters: Ints) -> maxflow.Queues:
-        queues = maxflow.Queues(np.empty((3, end - begin), np.uint32), counters)
-        maxflow.plant(self.graph, self.flow, queues, begin, end)
+        queues = maxflow.Queues(np.empty((3, end - begin), np.uint32), counters, begin)
+        maxflow.plant(self.graph, self.flow, queues)
         return queues
 
     def _grow(self, unfinished: list[maxflow.Queues]) -> None:
-        def advance(queues: maxflow.Queues) -> bool:
-            return maxflow.advance(self.graph, self.flow, queues, self._schedule.steps_per_slice)
-
+        for rings, counters, _ in unfinished:
+            counters[maxflow.WALK] = 0
+            counters[maxflow.LONGEST_WALK] = self._schedule.walk_per_node * max(rings.shape[1], _FEW_NODES)
         while True:
-            finished = for_each(advance, unfinished, self._threads)
+            finished = for_each(self._advance, unfinished, self._threads)
             unfinished = [queues for queues, is_done in zip(unfinished, finished, strict=True) if not is_done]
             if not unfinished:
                 return
             check_time()
+
+    def _advance(self, queues: maxflow.Queues) -> bool:
+        if queues.counters[maxflow.WALK] > queues.counters[maxflow.LONGEST_WALK]:
+            gather(self.graph, self.flow, queues)
+            maxflow.plant(self.graph, self.flow, queues)
+            queues.counters[maxflow.LONGEST_WALK] = 3 * queues.counters[maxflow.WALK]  # so that it ends
+        return maxflow.advance(self.graph, self.flow, queues, self._schedule.steps_per_slice)
 
 
 def _first_limit(energy: BinaryEnergy, highest: float) -> float:
