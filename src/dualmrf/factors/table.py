@@ -14,6 +14,8 @@ from dualmrf.runtime.jit import inline, kernel
 if TYPE_CHECKING:
     from dualmrf.factors.distance import Distances
 
+_RUN = 256  # factors
+
 
 @dataclass(frozen=True, eq=False)
 class Tables(FactorGroup):
@@ -25,8 +27,8 @@ class Tables(FactorGroup):
     strides: Ints  # (m, k)
 
     def costs(self, labels: Ints) -> Floats:
-        costs = np.empty(len(self))
-        _look_up(self.data, self.scopes, self.starts, self.weights, self.strides, labels, costs)
+        places, costs = np.empty(_RUN, np.int64), np.empty(len(self))
+        _look_up(self.data, self.scopes, self.starts, self.weights, self.strides, labels, places, costs)
         return costs
 
     def table(self, factor: int, num_labels: Ints) -> Floats:
@@ -54,21 +56,35 @@ class Tables(FactorGroup):
             )
             yield Call(part.scopes, tables[0] if is_one_table else tables, part.weights)
 
+    def has_tables_in_turn(self) -> bool:
+        """Whether each factor's table comes after the one before, which is quick to see."""
+        return bool((self.starts[1:] > self.starts[:-1]).all())
+
     def is_shared(self) -> Bools:
         """Which factors use the same table as another."""
+        if self.has_tables_in_turn():
+            return np.zeros(len(self), bool)
         _, inverse, counts = np.unique(self.starts, return_inverse=True, return_counts=True)
         return counts[inverse] > 1
 
 
 @kernel
 def _look_up(
-    data: Floats, scopes: Ints, starts: Ints, weights: Floats, strides: Ints, labels: Ints, costs: Floats
-) -> None:
-    for factor in range(len(scopes)):
-        at = starts[factor]
-        for position in range(scopes.shape[1]):
-            at += strides[factor, position] * labels[scopes[factor, position]]
-        costs[factor] = weights[factor] * data[at]
+    data: Floats, scopes: Ints, starts: Ints, weights: Floats, strides: Ints, labels: Ints,
+    places: Ints, costs: Floats,
+) -> None:  # fmt: skip
+    """The places of a run of factors come first, so that their entries are fetched side by side."""
+    for first in range(0, len(scopes), len(places)):
+        count = min(len(places), len(scopes) - first)
+        for at in range(count):
+            factor = np.uint64(first + at)
+            place = starts[factor]
+            for position in range(scopes.shape[1]):
+                place += strides[factor, position] * labels[np.uint64(scopes[factor, position])]
+            places[at] = place
+        for at in range(count):
+            factor = np.uint64(first + at)
+            costs[factor] = weights[factor] * data[np.uint64(places[at])]
 
 
 @inline
@@ -88,7 +104,8 @@ def next_index(index: Ints, sizes: Ints, count: int) -> int:
 def c_strides(sizes: Ints) -> Ints:
     """The strides of C-ordered tables with these shapes: (m, k) -> (m, k)."""
     strides = np.ones_like(sizes)
-    strides[:, :-1] = np.cumprod(sizes[:, :0:-1], axis=1)[:, ::-1]
+    for axis in range(sizes.shape[1] - 1, 0, -1):
+        strides[:, axis - 1] = strides[:, axis] * sizes[:, axis]
     return strides
 
 

@@ -1,5 +1,6 @@
 """Array types, and the few array idioms that the whole package shares."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,8 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
 _CACHE_LINE = 64
+_FEWEST_TO_PACK = 1000  # keys
+_SHORT_ROW = 8
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -60,12 +63,45 @@ def group_by(keys: Ints, count: int) -> tuple[Ints, Ints]:
     return order, starts
 
 
+def sorting_order(*keys: Ints | Bools) -> Ints:
+    """The stable order, (n,), by the first of the keys, each (n,), then by the second, and so on.
+
+    Where a position and its keys fit in one integer, sorting those is several times as quick as `lexsort`.
+    """
+    count = len(keys[0])
+    if count < _FEWEST_TO_PACK or any(key.dtype.kind == "f" or key.min() < 0 for key in keys):
+        return np.lexsort(keys[::-1])
+    widths = [int(key.max()).bit_length() for key in keys]
+    if sum(widths) + count.bit_length() > 63:
+        if len(keys) == 1:
+            return np.lexsort(keys)
+        order = sorting_order(*keys[1:])
+        return order.take(sorting_order(keys[0].take(order)))
+    packed = keys[0].astype(np.int64)
+    for key, width in zip([*keys[1:], np.arange(count)], [*widths[1:], count.bit_length()], strict=True):
+        packed <<= width
+        np.bitwise_or(packed, key, out=packed, dtype=np.int64, casting="unsafe")
+    packed.sort()
+    packed &= (1 << count.bit_length()) - 1
+    return packed
+
+
+def across(operation: np.ufunc, rows: Array) -> Array:
+    """operation.reduce(rows, axis=1), which NumPy does slowly on many short rows: (m, k) -> (m,).
+
+    The result keeps the rows' type, and may be a view of them.
+    """
+    if not 1 <= rows.shape[1] <= _SHORT_ROW:
+        return np.asarray(operation.reduce(rows, axis=1, dtype=rows.dtype))
+    return np.asarray(functools.reduce(operation, rows.T))
+
+
 def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
     """The distinct rows, sorted, and each row's place among them. np.unique takes many times as long."""
-    order = np.lexsort(rows.T[::-1]) if rows.size else np.arange(len(rows))
+    order = sorting_order(*rows.T) if rows.size else np.arange(len(rows))
     ordered = rows.take(order, axis=0)
     is_new = np.ones(len(rows), bool)
-    is_new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    is_new[1:] = across(np.logical_or, ordered[1:] != ordered[:-1])
     inverse = np.empty(len(rows), np.int64)
     inverse[order] = np.cumsum(is_new) - 1
     return ordered.compress(is_new, axis=0), inverse
