@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Bools, Floats, Ints, group_by, join, row_lengths, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, group_by, join, ranges, row_lengths, starts_of
 from dualmrf.runtime.jit import inline, kernel, slicing
+from dualmrf.runtime.simd import entry, fields
 
 
 class Hypergraph(NamedTuple):
@@ -50,11 +51,15 @@ class Hypergraph(NamedTuple):
 
     def variables_of(self, factors: Bools) -> Bools:
         """Which variables the chosen factors act on: (factors,) -> (variables,)."""
-        return np.bincount(self.variables[factors[self.factors]], minlength=self.num_variables) > 0
+        is_reached = np.zeros(self.num_variables, bool)
+        is_reached[self.variables.take(_listed(self.first_slots, factors))] = True
+        return is_reached
 
     def factors_on(self, variables: Bools) -> Bools:
         """Which factors act on a chosen variable: (variables,) -> (factors,)."""
-        return np.bincount(self.factors[variables[self.variables]], minlength=self.num_factors) > 0
+        is_reached = np.zeros(self.num_factors, bool)
+        is_reached[self.factors.take(self.slots.take(_listed(self.first_of_variable, variables)))] = True
+        return is_reached
 
     def components(self, factors: Bools) -> Ints:
         """For each variable, one that stands for all that the chosen factors join it to."""
@@ -67,28 +72,53 @@ class Hypergraph(NamedTuple):
         """The number of scopes."""
         return len(self.first_slots) - 1
 
-    def rooted_forest(self, gains: Floats) -> Ints:
-        """The forest that takes factors greedily by their gain, as their parent slots from the roots down."""
-        return self.rooted(self.forest(gains))
-
-    def forest(self, gains: Floats | Ints) -> Bools:
-        """Which factors that forest takes: (factors,) -> (factors,)."""
+    def forest(self, gains: Floats | Ints) -> "SpanningForest":
+        """The forest that takes factors greedily by their gain, (factors,)."""
         count, is_chosen = self.num_variables, np.zeros(self.num_factors, bool)
-        _choose_forest(
-            self, np.argsort(-gains, kind="stable"), np.arange(count), np.full(count, -1), is_chosen
-        )
-        return is_chosen
+        leaders = np.arange(count, dtype=np.uint32)
+        _choose_forest(self, np.argsort(-gains, kind="stable"), leaders, np.full(count, -1), is_chosen)
+        return SpanningForest(is_chosen, leaders == np.arange(count))
 
-    def rooted(self, forest: Bools) -> Ints:
-        """The parent slots of a forest's factors, (factors,), from the roots down."""
-        count, is_chosen = self.num_variables, forest.copy()
-        parents = np.empty(np.count_nonzero(is_chosen), np.int64)
-        _root_forest(self, is_chosen, np.zeros(count, bool), np.empty(count, np.int64), parents)
-        return parents
+    def rooted(self, forest: "SpanningForest") -> tuple[Bools, Ints]:
+        """Which slots are their factor's parent, and all variables but the roots, from the leaves up."""
+        links = np.zeros((self.num_variables, 3), np.int32 if len(self.variables) < 2**30 else np.int64)
+        links[:, 0] = 2 * forest.is_root  # so that they never become leaves
+        _link_stars(self, np.flatnonzero(forest.is_chosen), links)
+        is_parent, queue = np.zeros(len(self.variables), bool), np.empty(len(links) + 1, np.int64)
+        count = _peel(links, queue, is_parent)
+        _default_to_first(self.first_slots, forest.is_chosen, is_parent)
+        return is_parent, queue[:count]
 
     def parent_slots(self, gains: Floats) -> Bools:
-        """Which slots are their factor's parent in `rooted_forest(gains)`: (factors,) -> (slots,)."""
-        return np.bincount(self.rooted_forest(gains), minlength=len(self.variables)) > 0
+        """Which slots are their factor's parent in `forest(gains)`: (factors,) -> (slots,)."""
+        return self.rooted(self.forest(gains))[0]
+
+    def rooted_forest(self, gains: Floats) -> Ints:
+        """Those slots' numbers, from the roots down."""
+        is_parent, upward = self.rooted(self.forest(gains))
+        turns, slots = np.zeros(self.num_variables, np.int64), np.flatnonzero(is_parent)
+        turns[upward] = np.arange(len(upward), 0, -1)
+        return slots[np.argsort(turns[self.variables[slots]], kind="stable")]
+
+
+class SpanningForest(NamedTuple):
+    """Factors whose graph has no cycle. Each tree's root is its variable with the least number."""
+
+    is_chosen: Bools  # per factor
+    is_root: Bools  # per variable
+
+
+def _listed(firsts: Ints, is_chosen: Bools) -> Ints:
+    """The positions from firsts[i] to before firsts[i + 1], for each chosen i."""
+    chosen = np.flatnonzero(is_chosen)
+    return ranges(firsts[chosen], firsts[chosen + 1] - firsts[chosen])
+
+
+def sorted_scopes(scopes: Ints) -> Ints:
+    """np.sort(scopes, axis=1), which is slow on pairs: (m, k) -> (m, k)."""
+    if scopes.shape[1] != 2:
+        return np.sort(scopes, axis=1)
+    return np.stack([np.minimum(*scopes.T), np.maximum(*scopes.T)], axis=1)
 
 
 @slicing
@@ -105,16 +135,24 @@ def scope_of(graph: Hypergraph, factor: int) -> Ints:
 
 @kernel
 def _choose_forest(graph: Hypergraph, order: Ints, leaders: Ints, seen_by: Ints, is_chosen: Bools) -> None:
+    """Each tree's leader is its least variable."""
     for factor in order:
-        variables, closes_cycle = scope_of(graph, factor), False
-        for variable in variables:
+        begin, end = fields(graph.first_slots, factor, 2)
+        if end - begin == 2:  # without a branch that could be mispredicted
+            one = _leader(leaders, entry(graph.variables, begin))
+            other = _leader(leaders, entry(graph.variables, begin + 1))
+            leaders[max(one, other)] = min(one, other)
+            is_chosen[factor] = one != other
+            continue
+        least, closes_cycle = np.uint64(len(leaders)), False
+        for variable in scope_of(graph, factor):
             leader = _leader(leaders, variable)
             closes_cycle |= seen_by[leader] == factor
-            seen_by[leader] = factor
+            seen_by[leader], least = factor, min(leader, least)
         if not closes_cycle:
             is_chosen[factor] = True
-            for variable in variables:
-                leaders[_leader(leaders, variable)] = _leader(leaders, variables[0])
+            for variable in scope_of(graph, factor):
+                leaders[_leader(leaders, variable)] = least
 
 
 @kernel
@@ -128,28 +166,67 @@ def _join(graph: Hypergraph, factors: Ints, leaders: Ints) -> None:
 
 
 @inline
-def _leader(leaders: Ints, variable: int) -> int:
-    while leaders[variable] != variable:
-        leaders[variable] = leaders[leaders[variable]]
-        variable = leaders[variable]
-    return variable
+def _leader(leaders: Ints, variable: int) -> np.uint64:
+    """Nearly all are within two steps, and taking those anyway keeps the loop predictable."""
+    at = np.uint64(entry(leaders, entry(leaders, variable)))
+    while np.uint64(leaders[at]) != at:
+        leaders[at] = entry(leaders, leaders[at])
+        at = np.uint64(leaders[at])
+    leaders[np.uint64(variable)] = at
+    return at
 
 
 @kernel
-def _root_forest(graph: Hypergraph, is_left: Bools, is_reached: Bools, stack: Ints, parents: Ints) -> None:
-    found = 0
-    for root in range(len(is_reached)):
-        stack[0], size = root, 0 if is_reached[root] else 1
-        while size:
-            size -= 1
-            variable = stack[size]
-            is_reached[variable] = True
-            for slot in slots_of(graph, variable):
-                factor = graph.factors[slot]
-                if is_left[factor]:
-                    is_left[factor], parents[found] = False, slot
-                    found += 1
-                    for child in scope_of(graph, factor):
-                        if child != variable:
-                            stack[size] = child
-                            size += 1
+def _link_stars(graph: Hypergraph, factors: Ints, links: Ints) -> None:
+    """Join each factor's first variable to its others, by edges that are named after the others' slots.
+
+    A row of `links` has a variable's number of edges, and the exclusive or of their far ends and of their
+    codes, so a leaf's row spells out its one edge. The code is twice the slot, plus 1 at the first variable.
+    """
+    for factor in factors:
+        begin, end = fields(graph.first_slots, factor, 2)
+        for slot in range(begin + 1, end):
+            first, other = entry(graph.variables, begin), entry(graph.variables, slot)
+            _toggle_edge(links, first, 1, other, 2 * slot + 1)
+            _toggle_edge(links, other, 1, first, 2 * slot)
+
+
+@inline
+def _toggle_edge(links: Ints, variable: int, change: int, far_end: int, code: int) -> None:
+    row = np.uint64(variable)
+    links[row, 0] += change
+    links[row, 1] ^= far_end
+    links[row, 2] ^= code
+
+
+@kernel
+def _peel(links: Ints, queue: Ints, is_parent: Bools) -> int:
+    """Remove leaves until only roots are left, and mark the slots that a first variable hangs from.
+
+    Unlike a search from the roots, this never looks up a variable's factors. Returns the number removed.
+    """
+    head = tail = 0
+    for variable in range(len(links)):
+        queue[tail] = variable
+        tail += links[variable, 0] == 1
+    while head < tail:
+        leaf = entry(queue, head)
+        _, parent, code = fields(links, 3 * leaf, 3)
+        is_parent[np.uint64(code >> 1)] = code & 1
+        _toggle_edge(links, parent, -1, leaf, code ^ 1)
+        queue[np.uint64(tail)] = parent
+        tail += entry(links, 3 * parent) == 1
+        head += 1
+    return tail
+
+
+@kernel
+def _default_to_first(first_slots: Ints, is_chosen: Bools, is_parent: Bools) -> None:
+    """A chosen factor that has no other parent hangs from its first variable."""
+    for factor in range(len(is_chosen)):
+        begin, end = fields(first_slots, factor, 2)
+        is_orphan = is_chosen[factor]
+        for slot in range(begin + 1, end):
+            is_orphan &= not is_parent[np.uint64(slot)]
+        if begin < end:
+            is_parent[np.uint64(begin)] = is_orphan

@@ -4,15 +4,15 @@ A set of factors is a forest if its variable-factor graph has no cycle. Rooting 
 parent variable. Averaging rooted forests gives ρ, and the share of it for which each variable is the parent.
 """
 
-import functools
+import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualmrf.certificate.round_off import COMPARISON_MARGIN, FOREST_WEIGHT_ERROR
-from dualmrf.model.hypergraph import Hypergraph, scope_of, slots_of
-from dualmrf.runtime.arrays import Array, Bools, Floats, Ints
+from dualmrf.model.hypergraph import Hypergraph, SpanningForest, scope_of, slots_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import check_time
 from dualmrf.runtime.threads import for_each
@@ -38,22 +38,26 @@ def weighting_of_slots(graph: Hypergraph, slot_weights: Floats) -> Weighting:
 
 def balanced_weighting(graph: Hypergraph, threads: int = 1) -> Weighting:
     """The average of forests that each prefer the factors used least so far, until all are used."""
-    parents = np.zeros(len(graph.variables))
-    uses, forest = np.zeros(graph.num_factors, np.int32), np.zeros(graph.num_factors, bool)
+    parents, uses = np.zeros(len(graph.variables), np.int32), np.zeros(graph.num_factors, np.int32)
     count, threads = 0, threads if len(parents) > _FEWEST_FOR_THREADS else 1
     wanted = min(_FEWEST_FORESTS, _FOREST_WORK / (len(parents) + 1))
+    unrooted: list[SpanningForest] = []
+
+    def choose() -> SpanningForest:
+        return graph.forest(-uses.astype(np.min_scalar_type(-1 - count)))  # these sort in linear time
+
+    def root() -> None:
+        if unrooted:
+            np.add(parents, graph.rooted(unrooted.pop())[0], out=parents)
+
+    steps: list[Callable[[], Any]] = [choose, root]
     while not uses.all() or (count < wanted and uses.min(initial=count) < count):
         check_time()
-        gains = -uses.astype(np.min_scalar_type(-1 - count))  # small integers sort in linear time
-        steps: list[Callable[[], Array]] = [
-            functools.partial(graph.forest, gains),
-            functools.partial(graph.rooted, forest),
-        ]
-        forest, slots = for_each(lambda step: step(), steps, threads)  # the one before is rooted meanwhile
-        parents[slots] += 1
-        uses += forest
+        forest = for_each(operator.call, steps, threads)[0]  # the one before is rooted meanwhile
+        unrooted.append(forest)
+        uses += forest.is_chosen
         count += 1
-    parents[graph.rooted(forest)] += 1
+    root()
     return weighting_of_slots(graph, parents / max(count, 1))
 
 
