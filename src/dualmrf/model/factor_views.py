@@ -10,7 +10,16 @@ from dualmrf.model.flat_tables import FlatTables
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
 from dualmrf.model.reduction import Reduction
-from dualmrf.runtime.arrays import Floats, Ints, distinct_rows, join, positions_in, scrambled, starts_of
+from dualmrf.runtime.arrays import (
+    Floats,
+    Ints,
+    across,
+    distinct_rows,
+    join,
+    positions_in,
+    scrambled,
+    starts_of,
+)
 from dualmrf.runtime.rounding import rounding_down
 
 
@@ -28,9 +37,9 @@ def reduced_graph(reduction: Reduction) -> Hypergraph:
 def matching_factors(model: Model, reduction: Reduction) -> Ints:
     """For each of the user's factors, a reduced one on the same free variables, or -1."""
     codes = np.append(scrambled(np.arange(reduction.model.num_variables)), 0)
-    numbers = reduction.reduced_numbers
-    theirs = join([codes[numbers[block]].sum(axis=1) for block in model.factor_scopes()])
-    ours = join([codes[block].sum(axis=1) for block in reduced_scopes(reduction)])
+    their_codes = codes[reduction.reduced_numbers]
+    theirs = join([across(np.add, their_codes.take(block)) for block in model.factor_scopes()])
+    ours = join([across(np.add, codes.take(block)) for block in reduced_scopes(reduction)])
     return positions_in(ours, theirs)
 
 
@@ -87,6 +96,8 @@ def padded_rows(model: Model, values: Floats) -> Floats:
 
 def original_probabilities(model: Model, reduction: Reduction, probabilities: Floats) -> Floats:
     """(n, L), from probabilities laid out like the reduced `unary`."""
+    if reduction.keeps_all_labels:
+        return padded_rows(model, probabilities.copy())
     positions = reduction.unary_positions(np.arange(model.num_variables))
     return np.asarray(np.append(probabilities, [0.0, 1.0])[positions])  # LOST and FIXED count from the end
 

@@ -25,14 +25,14 @@ class FlatTables(NamedTuple):
 
     @classmethod
     def of(cls, groups: list[Tables]) -> "FlatTables":
-        """The groups' factors in order. `data` is a copy."""
+        """The groups' factors in order. The arrays of a single group are not copied."""
         scopes = [group.scopes for group in groups]
         data_starts = starts_of([len(group.data) for group in groups])
         starts = [
             g.starts + start if start else g.starts for g, start in zip(groups, data_starts, strict=False)
         ]
         return cls(
-            data=join([group.data for group in groups], float),
+            data=_joined([group.data for group in groups], float),
             starts=_joined(starts),
             weights=_joined([group.weights for group in groups], float),
             first_slot=starts_of(row_lengths(scopes)),

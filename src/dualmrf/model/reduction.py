@@ -11,13 +11,26 @@ from dualmrf.factors.base import Ability
 from dualmrf.factors.oracle import Oracle
 from dualmrf.factors.table import Tables, dense_tables, next_index, tables_in_turn
 from dualmrf.model.domains import FIXED, LOST, Domains, propagate
+from dualmrf.model.hypergraph import sorted_scopes
 from dualmrf.model.lowering import OPTIONAL_ENTRIES, Lowered, listing_memory, lower_model
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Bools, Floats, Ints, distinct_rows, ranges, ranks_within, starts_of
+from dualmrf.runtime.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    across,
+    distinct_rows,
+    join,
+    ranges,
+    ranks_within,
+    starts_of,
+)
 from dualmrf.runtime.jit import kernel
-from dualmrf.runtime.rounding import round_down, round_to_nearest, sum_down
+from dualmrf.runtime.rounding import round_down, round_to_nearest, rounding_down, sum_down
 from dualmrf.runtime.run import check_memory, check_time
+from dualmrf.runtime.simd import entry, prefetch
 
+_PREFETCH_LEAD = 12  # factors
 _SMALL_TABLE = 64  # entries; a factor may always have its own copy of a shared table this small
 
 
@@ -66,6 +79,12 @@ class Reduction:
     def oracle_entries(self) -> int:
         """At least the number of labels in all the oracles' scopes."""
         return sum(len(oracle.scope) for oracle in self.oracles) * int(self.domains.sizes.max(initial=0))
+
+    @property
+    def keeps_all_labels(self) -> bool:
+        """Whether the reduced model has the original's variables and labels, and no others."""
+        has_no_hidden = isinstance(self.lowered.originals, slice)
+        return has_no_hidden and self.model.total_labels == self.lowered.model.total_labels
 
     @functools.cached_property
     def reduced_numbers(self) -> Ints:
@@ -178,7 +197,7 @@ class _Rewriter:
         by_order: dict[int, list[tuple[Tables, Bools]]] = {}
         for group, is_shared in zip(groups, shared, strict=True):
             check_time()
-            orders = (self.domains.sizes[group.scopes] > 1).sum(axis=1)
+            orders = across(np.add, (self.domains.sizes > 1).astype(np.int64).take(group.scopes))
             for order in np.flatnonzero(np.bincount(orders)).tolist():
                 chosen = orders == order
                 part = (group, is_shared) if chosen.all() else (group.select(chosen), is_shared[chosen])
@@ -197,15 +216,17 @@ class _Rewriter:
     def _rewrite_order(self, order: int, parts: list[tuple[Tables, Bools]]) -> None:
         scopes, scope_of = distinct_rows(np.concatenate([self._scopes(group, order) for group, _ in parts]))
         check_time()
-        sizes = self.reduced.num_labels[scopes]
-        entries, is_repeated = sizes.prod(axis=1), np.bincount(scope_of) > 1
+        by_part = np.split(scope_of, starts_of([len(group) for group, _ in parts])[1:-1])
+        placed = [_with_summed_weights(*part, own) for part, own in zip(parts, by_part, strict=True)]
+        sizes = self.reduced.num_labels.take(scopes)
+        entries = across(np.multiply, sizes)
+        is_repeated = np.bincount(join([targets for _, _, targets in placed])) > 1
         is_restricted = (self.domains.sizes < self.original.num_labels) | (self.domains.sizes == 1)
         needs_table, copied = np.zeros(len(scopes), bool), []
-        bounds = starts_of([len(group) for group, _ in parts])
-        for (group, is_shared), targets in zip(parts, np.split(scope_of, bounds[1:-1]), strict=True):
+        for group, is_shared, targets in placed:
             check_time()
             can_merge = is_repeated[targets] & (~is_shared | (entries[targets] <= _SMALL_TABLE))
-            changes = is_restricted[group.scopes].any(axis=1) | can_merge
+            changes = across(np.logical_or, is_restricted.take(group.scopes)) | can_merge
             needs_table[targets[changes]] = True
             copied.append((group.select(changes), targets[changes]))
             self.reduced.add_group(self._renumbered(group.select(~changes) if changes.any() else group))
@@ -214,22 +235,53 @@ class _Rewriter:
             data = np.zeros(starts[-1])
             for group, targets in copied:
                 self._add_into(data, starts[targets], group)
-            self.reduced.add_group(dense_tables(data, scopes, sizes, starts[:-1]).select(needs_table))
+            rows = (each.compress(needs_table, axis=0) for each in (scopes, sizes, starts[:-1]))
+            self.reduced.add_group(dense_tables(data, *rows))
 
     def _renumbered(self, group: Tables) -> Tables:
         return compacted(
-            dataclasses.replace(group, scopes=self.new_number[group.scopes]), self.reduced.num_labels
+            dataclasses.replace(group, scopes=self.new_number.take(group.scopes)), self.reduced.num_labels
         )
 
     def _scopes(self, group: Tables, order: int) -> Ints:
         """The new numbers of each factor's free variables, ascending."""
-        return np.sort(self.new_number[group.scopes], axis=1)[:, :order]
+        return sorted_scopes(self.new_number.take(group.scopes))[:, :order]
 
     def _add_into(self, data: Floats, targets: Ints, group: Tables) -> None:
         """Add each factor's table over the labels that are left, with its axes in the order of `_scopes`."""
-        axes = np.argsort(np.where(self.domains.sizes[group.scopes] > 1, group.scopes, -1), axis=1)
-        scopes, strides = (np.take_along_axis(each, axes, axis=1) for each in (group.scopes, group.strides))
+        scopes, strides = group.scopes.copy(), group.strides.copy()
+        _sort_axes(scopes, strides, self.domains.sizes > 1)
         _add_group(data, targets, dataclasses.replace(group, scopes=scopes, strides=strides), self.domains)
+
+
+def _with_summed_weights(group: Tables, is_shared: Bools, targets: Ints) -> tuple[Tables, Bools, Ints]:
+    """Equal distances on the same target become one, so that an edge that is listed twice needs no table.
+
+    Returns the arguments for the factors that are left. Sums are rounded down, and no distance is negative.
+    """
+    distances = group.as_distances()
+    if distances is None or np.bincount(targets).max() == 1:
+        return group, is_shared, targets
+    caps = np.unique(distances.caps).searchsorted(distances.caps)
+    kinds = distinct_rows(np.stack([targets, distances.powers.astype(np.int64), caps], axis=1))[1]
+    kept = np.empty(kinds.max() + 1, np.int64)
+    kept[kinds] = np.arange(len(kinds))
+    with rounding_down():
+        weights = np.bincount(kinds, group.weights).astype(float)
+    return dataclasses.replace(group.select(kept), weights=weights), is_shared[kept], targets[kept]
+
+
+@kernel
+def _sort_axes(scopes: Ints, strides: Ints, is_free: Bools) -> None:
+    """In each factor, put the fixed variables first, and then the free ones, ascending."""
+    for factor in range(len(scopes)):
+        for end in range(1, scopes.shape[1]):
+            for at in range(end, 0, -1):
+                left, right = scopes[factor, at - 1], scopes[factor, at]
+                if not is_free[left] or (is_free[right] and left < right):
+                    break
+                scopes[factor, at - 1], scopes[factor, at] = right, left
+                strides[factor, at - 1], strides[factor, at] = strides[factor, at], strides[factor, at - 1]
 
 
 def compacted(group: Tables, num_labels: Ints) -> Tables:
@@ -250,31 +302,34 @@ def own_tables(group: Tables, num_labels: Ints, permuted: Domains | None = None)
 
 def _add_group(out: Floats, targets: Ints, group: Tables, domains: Domains) -> None:
     """Add each factor's table over the labels of `domains` into `out`, from its target on."""
-    tables = group.data, group.scopes, group.starts, group.weights, group.strides
-    _add_tables(out, targets, *tables, domains, np.zeros((2, group.order), np.int64))
+    tables = group.data, group.starts, group.weights, group.strides
+    axes = domains.labels, domains.starts.take(group.scopes), domains.sizes.take(group.scopes)
+    _add_tables(out, targets, *tables, *axes, np.zeros(group.order, np.int64))
 
 
 @kernel
 def _add_tables(
-    out: Floats, targets: Ints, data: Floats, scopes: Ints, starts: Ints, weights: Floats, strides: Ints,
-    domains: Domains, odometer: Ints,
+    out: Floats, targets: Ints, data: Floats, starts: Ints, weights: Floats, strides: Ints,
+    labels: Ints, firsts: Ints, sizes: Ints, index: Ints,
 ) -> None:  # fmt: skip
-    index = odometer[0]
-    sizes = odometer[1]
-    last = scopes.shape[1] - 1
+    """Axis a of factor f takes sizes[f, a] of the `labels`, from firsts[f, a] on."""
+    last = sizes.shape[1] - 1
     round_down()
-    for factor in range(len(scopes)):
+    for factor in range(len(starts)):
+        coming = min(factor + _PREFETCH_LEAD, len(starts) - 1)
+        for line in range(0, 16, 8):
+            prefetch(out, targets[coming] + line)
+            prefetch(data, starts[coming] + line)
         for position in range(last + 1):
-            sizes[position] = domains.sizes[scopes[factor, position]]
-        target, columns = targets[factor], domains.starts[scopes[factor, last]]
+            prefetch(labels, firsts[coming, position])
+        target, weight, step = targets[factor], weights[factor], strides[factor, last]
         while True:
             row = starts[factor]
             for position in range(last):
-                label = domains.labels[domains.starts[scopes[factor, position]] + index[position]]
-                row += strides[factor, position] * label
-            for label in domains.labels[columns : columns + sizes[last]]:
-                out[target] += weights[factor] * data[row + strides[factor, last] * label]
+                row += strides[factor, position] * entry(labels, firsts[factor, position] + index[position])
+            for at in range(firsts[factor, last], firsts[factor, last] + sizes[factor, last]):
+                out[np.uint64(target)] += weight * data[np.uint64(row + step * entry(labels, at))]
                 target += 1
-            if next_index(index, sizes, last) < 0:
+            if next_index(index, sizes[factor], last) < 0:
                 break
     round_to_nearest()

@@ -44,6 +44,7 @@ class Forest:
     def of(cls, model: Model) -> "Forest | None":
         """For a model of tables. None if it has a cycle."""
         tables = FlatTables.of(model.tables())
+        tables = tables._replace(data=tables.data.copy())  # since it may be changed
         degrees = np.bincount(tables.variables, minlength=model.num_variables)
         steps = np.empty((len(tables.starts), 2), np.uint32)
         removed = _remove_leaves(tables, degrees, np.zeros_like(degrees), np.diff(tables.first_slot), steps)
