@@ -12,7 +12,9 @@ from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.jit import inline, kernel, signed
 from dualmrf.runtime.run import check_time
+from dualmrf.runtime.simd import entry, prefetch
 
+_LEAD = 3  # variables, between two steps of fetching ahead
 _MOST_FOR_MIN_FILL = 6000  # variables, since it keeps a bit for every pair
 _MOST_TRIES = 200
 _SEARCH_SHARE = 0.15  # of the work that the best order so far would take
@@ -40,21 +42,22 @@ def ordering_memory(model: Model) -> float:
 
 
 def best_buckets(
-    graph: Hypergraph, num_labels: Ints, patience: float = 1.0, is_last: Bools | None = None
-) -> Buckets:
+    graph: Hypergraph, num_labels: Ints, patience: float = 1.0, is_last: Bools | None = None,
+    most_work: float = math.inf,
+) -> Buckets:  # fmt: skip
     """The best of two sweeps, which suit trees and grids, and of randomised min-fill while that pays.
 
     With patience 0, min-fill gets one try, and with less none. `is_last`, (n,), marks variables that must
-    come after all others.
+    come after all others. Without min-fill, the work is inf if it would pass `most_work`.
     """
     count = len(num_labels)
     is_last = np.zeros(count, bool) if is_last is None else is_last
-    sweeps = [
-        buckets_of(graph, num_labels, _with_last(order, is_last))
-        for order in (_sweep_order(graph), np.arange(count))
-    ]
+    is_final = patience < 0 or count > _MOST_FOR_MIN_FILL
+    orders = [_with_last(order, is_last) for order in (_sweep_order(graph), np.arange(count))]
+    most_work = most_work if is_final else math.inf
+    sweeps = [buckets_of(graph, num_labels, order, most_work=most_work) for order in orders]
     best = min(sweeps, key=lambda buckets: buckets.work)
-    if patience < 0 or count > _MOST_FOR_MIN_FILL or best.work < 100 * count + 20_000:
+    if is_final or best.work < 100 * count + 20_000:
         return best
     neighbours = neighbour_bits(graph)
     rng = np.random.default_rng(0)
@@ -97,10 +100,12 @@ def cheap_order(graph: Hypergraph, num_labels: Ints, largest_message: float) -> 
     return min_fill_order(neighbour_bits(graph), num_labels, noise, most_bits)[0]
 
 
-def buckets_of(graph: Hypergraph, num_labels: Ints, order: Ints, end: int | None = None) -> Buckets:
+def buckets_of(
+    graph: Hypergraph, num_labels: Ints, order: Ints, end: int | None = None, most_work: float = math.inf
+) -> Buckets:
     """The scopes and sizes of the messages when variables are eliminated in `order`, (n,).
 
-    Buckets from `end` on send no message. The work is inf if some scope is too wide.
+    Buckets from `end` on send no message. The work is inf if some scope is too wide, or past `most_work`.
     """
     check_time()
     count = len(order)
@@ -110,9 +115,8 @@ def buckets_of(graph: Hypergraph, num_labels: Ints, order: Ints, end: int | None
     scopes = np.empty(WIDEST * (count + 1), np.int32)
     entries = np.ones(count)
     links, is_used = np.full((3, count), -1), np.zeros(graph.num_factors, bool)
-    is_whole = _find_scopes(
-        graph, order[:end], positions, num_labels[order], first, scopes, entries, links, is_used
-    )
+    found = first, scopes, entries, links, is_used
+    is_whole = _find_scopes(graph, order[:end], positions, num_labels[order], *found, float(most_work))
     if end is not None:
         first[end:] = first[end]
     work = float((entries * num_labels[order]).sum()) if is_whole else math.inf
@@ -122,11 +126,13 @@ def buckets_of(graph: Hypergraph, num_labels: Ints, order: Ints, end: int | None
 @kernel
 def _find_scopes(
     graph: Hypergraph, order: Ints, positions: Ints, sizes: Ints,
-    first: Ints, scopes: Ints, entries: Floats, links: Ints, is_used: Bools,
+    first: Ints, scopes: Ints, entries: Floats, links: Ints, is_used: Bools, work_left: float,
 ) -> bool:  # fmt: skip
     """A bucket's scope joins those of its factors and of its children's messages."""
     seen_by, first_child, next_sibling = links[0], links[1], links[2]
     for bucket in range(len(order)):
+        if bucket + _LEAD < len(order):
+            _fetch_ahead(graph, order, bucket, len(order))
         begin = end = first[bucket]
         seen_by[bucket], child = bucket, first_child[bucket]
         for slot in slots_of(graph, order[bucket]):
@@ -142,7 +148,8 @@ def _find_scopes(
         first[bucket + 1] = end
         for position in scopes[begin:end]:
             entries[bucket] *= sizes[position]
-        if end - begin >= WIDEST:
+        work_left -= entries[bucket] * sizes[bucket]
+        if end - begin >= WIDEST or work_left < 0:
             return False
         if end > begin:
             next_sibling[bucket], first_child[scopes[begin]] = first_child[scopes[begin]], bucket
@@ -181,6 +188,18 @@ def breadth_first(graph: Hypergraph, seeds: Ints) -> tuple[Ints, Ints]:
     return order, layers
 
 
+@inline
+def _fetch_ahead(graph: Hypergraph, queue: Ints, head: int, tail: int) -> None:
+    """Four look-ups lead from a variable to its neighbours. Each is begun at its own distance."""
+    prefetch(graph.first_of_variable, entry(queue, min(head + 4 * _LEAD, tail - 1)))
+    prefetch(graph.slots, entry(graph.first_of_variable, entry(queue, min(head + 3 * _LEAD, tail - 1))))
+    for slot in slots_of(graph, entry(queue, min(head + 2 * _LEAD, tail - 1))):
+        prefetch(graph.factors, slot)
+        prefetch(graph.variables, slot)
+    for slot in slots_of(graph, entry(queue, head + _LEAD)):
+        prefetch(graph.first_slots, entry(graph.factors, slot))
+
+
 @kernel
 def _breadth_first(graph: Hypergraph, seeds: Ints, layers: Ints, is_used: Bools, order: Ints) -> None:
     head = tail = 0
@@ -189,6 +208,8 @@ def _breadth_first(graph: Hypergraph, seeds: Ints, layers: Ints, is_used: Bools,
             order[tail], layers[seed] = seed, 0
             tail += 1
         while head < tail:
+            if tail - head > _LEAD:
+                _fetch_ahead(graph, order, head, tail)
             for slot in slots_of(graph, order[head]):
                 factor = graph.factors[slot]
                 if is_used[factor]:

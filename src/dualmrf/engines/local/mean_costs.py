@@ -10,6 +10,9 @@ from dualmrf.model.lattice import Lattice
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
+from dualmrf.runtime.simd import entry, fields, prefetch
+
+_LEAD = 6  # factors between two steps of fetching ahead
 
 
 class MeanTables:
@@ -24,7 +27,7 @@ class MeanTables:
     def mean_costs(self, q: Floats) -> Floats:
         """Of each table."""
         terms = np.zeros(len(self._tables.starts))
-        _mean_costs(self._tables, self._starts, q, self._odometer, terms)
+        _mean_costs(self._tables, self._starts, q, self._costs, self._odometer, terms)
         return terms
 
     def ascend(self, q: Floats, unary: Floats, sweeps: int) -> None:
@@ -58,54 +61,119 @@ def _ascend(
     tables: FlatTables, unary: Floats, starts: Ints, q: Floats, sweeps: int,
     costs: Floats, odometer: Ints,
 ) -> None:  # fmt: skip
-    for step in range(sweeps * (len(starts) - 1)):
-        variable = step % (len(starts) - 1)
-        first, count = starts[variable], starts[variable + 1] - starts[variable]
-        for label in range(count):
-            costs[label] = unary[first + label]
-        for factor in tables.factors[tables.first_factor[variable] : tables.first_factor[variable + 1]]:
-            _add_mean_costs(tables, factor, starts, q, variable, costs, odometer)
-        low, mass = np.inf, 0.0
-        for label in range(count):
-            low = min(low, costs[label])
-        for label in range(count if low < np.inf else 0):
-            q[first + label] = np.exp(low - costs[label]) if costs[label] - low < 30 else 0
-            mass += q[first + label]
-        for label in range(count if low < np.inf else 0):
-            q[first + label] /= mass
+    for _ in range(sweeps):
+        for variable in range(len(starts) - 1):
+            first, count = starts[variable], starts[variable + 1] - starts[variable]
+            for label in range(count):
+                costs[label] = unary[first + label]
+            for link in range(tables.first_factor[variable], tables.first_factor[variable + 1]):
+                _fetch_ahead(tables, link, starts, q)
+                _add_mean_costs(tables, entry(tables.factors, link), starts, q, variable, costs, odometer)
+            _respond(costs, count, q, first)
+
+
+@inline
+def _respond(costs: Floats, count: int, q: Floats, first: int) -> None:
+    """Write the best distribution for these costs from q[first] on, unless all are inf."""
+    low, mass = np.inf, 0.0
+    for label in range(count):
+        low = min(low, costs[label])
+    for label in range(count if low < np.inf else 0):
+        costs[label] = np.exp(low - costs[label]) if costs[label] - low < 30 else 0
+        mass += costs[label]
+    for label in range(count if low < np.inf else 0):
+        q[first + label] = costs[label] / mass
+
+
+@inline
+def _fetch_ahead(tables: FlatTables, link: int, starts: Ints, q: Floats) -> None:
+    """Four look-ups lead from a link to its neighbours' q. Each is begun for a link at its own distance."""
+    if link + 4 * _LEAD >= len(tables.factors):
+        return
+    factor = entry(tables.factors, link + 4 * _LEAD)
+    prefetch(tables.first_slot, factor)
+    prefetch(tables.starts, factor)
+    prefetch(tables.weights, factor)
+    factor = entry(tables.factors, link + 3 * _LEAD)
+    prefetch(tables.variables, entry(tables.first_slot, factor))
+    prefetch(tables.strides, entry(tables.first_slot, factor))
+    prefetch(tables.data, entry(tables.starts, factor))
+    prefetch(tables.data, entry(tables.starts, factor) + 8)
+    begin, end = fields(tables.first_slot, entry(tables.factors, link + 2 * _LEAD), 2)
+    for slot in range(begin, end):
+        prefetch(starts, entry(tables.variables, slot))
+    _fetch_distributions(tables, entry(tables.factors, link + _LEAD), starts, q)
+
+
+@inline
+def _fetch_distributions(tables: FlatTables, factor: int, starts: Ints, q: Floats) -> None:
+    begin, end = fields(tables.first_slot, factor, 2)
+    for slot in range(begin, end):
+        prefetch(q, entry(starts, entry(tables.variables, slot)))
 
 
 @kernel
-def _mean_costs(tables: FlatTables, starts: Ints, q: Floats, odometer: Ints, terms: Floats) -> None:
+def _mean_costs(
+    tables: FlatTables, starts: Ints, q: Floats, costs: Floats, odometer: Ints, terms: Floats
+) -> None:
     for factor in range(len(terms)):
-        _add_mean_costs(tables, factor, starts, q, -1, terms[factor:], odometer)
+        _fetch_distributions(tables, min(factor + _LEAD, len(terms) - 1), starts, q)
+        variable = entry(tables.variables, entry(tables.first_slot, factor))
+        first, count = starts[variable], starts[variable + 1] - starts[variable]
+        for label in range(count):
+            costs[label] = 0
+        _add_mean_costs(tables, factor, starts, q, variable, costs, odometer)
+        for label in range(count):
+            terms[factor] += entry(q, first + label) * costs[label] if entry(q, first + label) > 0 else 0
 
 
 @inline
 def _add_mean_costs(
     tables: FlatTables, factor: int, starts: Ints, q: Floats, held: int, costs: Floats, odometer: Ints
 ) -> None:
-    """Add the factor's mean cost for each label of the variable `held`, or to costs[0] if that is -1."""
-    first, index, sizes = tables.first_slot[factor], odometer[0], odometer[1]
-    order = tables.first_slot[factor + 1] - first
+    """Add the factor's mean cost for each label of its variable `held`.
+
+    The odometer runs over all variables but that and one other, so on a pair it has nothing to do.
+    """
+    first, index, sizes = entry(tables.first_slot, factor), odometer[0], odometer[1]
+    order = entry(tables.first_slot, factor + 1) - first
+    own = first
+    for slot in range(first + 1, first + order):
+        own = slot if entry(tables.variables, slot) == held else own
+    inner = first + (own == first)
+    if order == 2:
+        _add_plane(tables, factor, entry(tables.starts, factor), own, inner, 1.0, starts, q, costs)
+        return
     for position in range(order):
-        variable = tables.variables[first + position]
-        sizes[position] = starts[variable + 1] - starts[variable]
+        variable = entry(tables.variables, first + position)
+        is_outer = first + position != own and first + position != inner
+        sizes[position] = entry(starts, variable + 1) - entry(starts, variable) if is_outer else 0
     while True:
-        at = tables.starts[factor]
-        chance = 1.0
-        label = 0
-        is_possible = True
+        at, chance, is_possible = entry(tables.starts, factor), 1.0, True
         for position in range(order):
-            variable = tables.variables[first + position]
-            at += tables.strides[first + position] * index[position]
-            if variable == held:
-                label = index[position]
-            else:
-                chance *= q[starts[variable] + index[position]]
-                is_possible &= q[starts[variable] + index[position]] > 0
+            if sizes[position]:
+                mass = entry(q, entry(starts, entry(tables.variables, first + position)) + index[position])
+                at += entry(tables.strides, first + position) * index[position]
+                chance *= mass
+                is_possible &= mass > 0
         if is_possible:
-            cost = tables.weights[factor] * tables.data[at]
-            costs[label] += chance * cost if cost < np.inf else np.inf
+            _add_plane(tables, factor, at, own, inner, chance, starts, q, costs)
         if next_index(index, sizes, order) < 0:
             return
+
+
+@inline
+def _add_plane(
+    tables: FlatTables, factor: int, at: int, own: int, inner: int, chance: float,
+    starts: Ints, q: Floats, costs: Floats,
+) -> None:  # fmt: skip
+    """For each label of the slot `own`, add `chance` times the mean over the slot `inner`, from data[at]."""
+    held, other = entry(tables.variables, own), entry(tables.variables, inner)
+    weight, step = entry(tables.weights, factor), entry(tables.strides, inner)
+    for label in range(entry(starts, held + 1) - entry(starts, held)):
+        place, mean = at + label * entry(tables.strides, own), 0.0
+        for position in range(entry(starts, other), entry(starts, other + 1)):
+            mass, cost = entry(q, position), weight * entry(tables.data, place)
+            mean += mass * cost if mass > 0 else 0
+            place += step
+        costs[np.uint64(label)] += chance * mean if mean < np.inf else np.inf
