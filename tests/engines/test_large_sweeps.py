@@ -9,6 +9,7 @@ from dualmrf.engines.network.visiting import visiting_order
 from dualmrf.engines.strips.ascent import GridAscent
 from dualmrf.engines.strips.potts import suits_rounding
 from dualmrf.map.anytime.settings import AutoSettings
+from dualmrf.model.reduction import reduce_model
 from dualmrf.runtime.run import Limits
 
 
@@ -121,3 +122,33 @@ def test_a_large_band_gives_one_answer_on_any_threads():
         assert result.energy == pytest.approx(optimum, rel=1e-6)
     one, two = (dm.marginals(model, "trw", max_iterations=3, threads=threads) for threads in (1, 2))
     assert one.log_z_upper == two.log_z_upper and np.array_equal(one.probabilities, two.probabilities)
+
+
+@pytest.mark.parametrize("labels", [5, 8, 11])
+@pytest.mark.parametrize("scale", [1e-9, 1, 2000])
+def test_soft_potts_and_shared_potentials_are_exact_on_a_tree(labels, scale):
+    rng, count = np.random.default_rng(0), 60
+    unary = scale * rng.normal(size=(count, labels))
+    unary[:, 1:][rng.random((count, labels - 1)) < 0.1] = np.inf
+    edges = np.stack([rng.integers(np.arange(1, count)), np.arange(1, count)], axis=1)
+    for cost in dm.Potts(), rng.normal(size=(labels, labels)):
+        model = dm.Model(np.full(count, labels))
+        model.add_unary(np.arange(count), unary)
+        model.add_pairwise(edges, cost, scale * rng.choice([0.1, 0.5, 2], count - 1))
+        exact, found = dm.marginals(model, "exact"), dm.marginals(model, "trw")
+        assert found.log_z_lower <= exact.log_z <= found.log_z_upper
+        assert found.log_z_upper == pytest.approx(exact.log_z, rel=1e-9)
+        np.testing.assert_allclose(found.probabilities, exact.probabilities, atol=1e-8)
+
+
+def test_repeated_distances_add_their_weights():
+    rng, model = np.random.default_rng(0), dm.Model([9, 9, 9, 12])
+    edges = [[0, 1], [1, 0], [1, 2], [3, 2], [2, 3], [0, 1], [3, 0]]
+    for cost in dm.Potts(), dm.TruncatedLinear(3), dm.TruncatedQuadratic(3), dm.Potts():
+        model.add_pairwise(edges, cost, rng.random(len(edges)))
+    for given in model, model.condition({1: 4}):
+        reduction = reduce_model(given)
+        for labels in rng.integers(reduction.model.num_labels, size=(50, reduction.model.num_variables)):
+            assert reduction.model.energy(labels) == pytest.approx(given.energy(reduction.expand(labels)))
+    (group,) = reduce_model(model).model.added_groups
+    assert group.as_distances() and len(group) == 4 * 3

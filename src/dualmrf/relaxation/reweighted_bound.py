@@ -30,6 +30,10 @@ class ReweightedBound:
         """
         costs = unary.astype(float)
         _add_slots(costs, self._label_starts, self._variables, self._shares, to_factors, reduced_costs)
+        return self.soft_terms(costs, temperature)
+
+    def soft_terms(self, costs: Floats, temperature: float = 1.0) -> Floats:
+        """The same, from costs to which each slot has added its share of the reduced costs, less λ."""
         root_weights = (temperature - self._child_weights).clip(min=1e-100)
         return soft_minima(costs, self._label_starts, root_weights)[0]
 

@@ -135,7 +135,8 @@ class NetworkAscent(abc.ABC):
 
     def resume(self, state: WarmStart | None) -> None:
         """Start from an earlier run's dual variables, as far as they fit this model."""
-        self.state.fill_from(state, self.reduction.model)
+        if state is not None:
+            self.state.fill_from(state, self.reduction.model)
         self.load_unary(self.reduction.model.unary)
 
     def load_unary(self, unary: Floats) -> None:

@@ -6,6 +6,8 @@ from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import Vector, absolute, entry, fields, lesser, load, lowest, splat, store, where
 
+_LANES = np.arange(4.0)
+
 
 @inline
 def belief_at(duals: Floats, at: int, stride: int, degree: int, width: int) -> Vector:
@@ -31,6 +33,12 @@ def store_belief(duals: Floats, block: int, stride: int, degree: int, target: Fl
 def finite_or_inf(values: Vector) -> Vector:
     """Arithmetic on an impossible label can give NaN or -inf, but the label stays impossible."""
     return where(absolute(values) < np.inf, values, np.inf)
+
+
+@inline
+def first_lanes(values: Vector, count: int) -> Vector:
+    """Of four values, keep the first `count`, and make the others inf."""
+    return where(load(_LANES, 0, 4) < count, values, np.inf)
 
 
 @kernel

@@ -9,6 +9,7 @@ They are the distance transforms of Felzenszwalb and Huttenlocher (2006).
 import numpy as np
 
 from dualmrf.engines.convolution import convolve_linear
+from dualmrf.engines.network.fetching import fetch_ahead
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import entry, fields, lane, lesser, load, lowest, splat, store
@@ -18,6 +19,7 @@ from dualmrf.runtime.simd import entry, fields, lane, lesser, load, lowest, spla
 def send_potts(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     """For the cost weight * cap of any disagreement, between variables with equally many labels."""
     for at in range(0, len(tasks), 5):
+        fetch_ahead(tasks, at, 5, 3, costs, duals)
         target, numbers, size, source, _ = fields(tasks, at, 5)
         low = splat(np.inf, duals, width)
         for label in range(0, size - width, width):

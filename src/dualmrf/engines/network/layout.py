@@ -15,19 +15,21 @@ import numpy as np
 
 from dualmrf.engines.network.packing import CostPacker, padded
 from dualmrf.engines.network.program import Batch, Operation, Program, records_of, split_into_jobs
-from dualmrf.engines.network.senders import Sender, senders_of
+from dualmrf.engines.network.senders import Sender, merged, senders_of
 from dualmrf.engines.network.visiting import visiting_order
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import (
     Bools,
     Floats,
     Ints,
+    across,
     aligned_zeros,
     group_by,
     join,
     ranges,
     ranks_within,
     row_lengths,
+    sorting_order,
     starts_of,
     subtract_costs,
 )
@@ -92,9 +94,12 @@ class Network:
             raise TooLargeError(f"message passing needs {self.size:.3g} dual variables; the limit is 1.4e9")
 
         check_time()
-        order = self._place_variables(levels)
+        self.order = order = self._place_variables(levels)  # of the blocks
         work = np.bincount(self.slots.variables, self.slot_work, model.num_variables).astype(np.int64) + 10
-        self.jobs = split_into_jobs(levels, work if temperatures is None else _SOFT_WORK * work, order)
+        if temperatures is None:  # each job adds up a part of the bound, so threads must not change them
+            self.jobs = split_into_jobs(levels, work, order)
+        else:
+            self.jobs = split_into_jobs(levels, _SOFT_WORK * work, order, limits.thread_count > 1)
         check_time()
         ranks, variables = self._rank_slots(), self.slots.variables
         self.slot_starts = self.block_starts[variables] + (ranks + 1) * self.strides[variables]
@@ -118,6 +123,7 @@ class Network:
                 None if temperatures is None else temperatures[self.slots.factors[slots[:, 0]]],
             )
             first_slot += slots.size
+        self.senders = merged(self.senders)
         if temperatures is not None:
             self.first_temperatures = self._pack_temperatures(temperatures, order, ranks, packer)
         self.memory += 8 * packer.size
@@ -174,16 +180,17 @@ class Network:
         """
         batches = []
         for operation, slots, records in self.senders:
-            wanted = chosen[slots]
-            tasks = records.compress(wanted, axis=0)
-            tasks[:, 0] += shift
-            batches.append(Batch(operation, tasks, slot_jobs[slots[wanted]], phase))
+            wanted = np.flatnonzero(chosen.take(slots))
+            tasks = records.take(wanted, axis=0)
+            if shift:
+                tasks[:, 0] += shift
+            batches.append(Batch(operation, tasks, slot_jobs.take(slots.take(wanted)), phase))
         return batches
 
     def variable_tasks(self, function: object, columns: list[Ints], jobs: Ints, phase: int) -> list[Batch]:
         """A task for each variable, with the record (block start, stride, degree, *columns)."""
         records = records_of(self.block_starts, self.strides, self.degrees, *columns)
-        return by_width(function, records, jobs, phase)
+        return by_width(function, records.take(self.order, axis=0), jobs.take(self.order), phase)
 
     @functools.cached_property
     def slot_work(self) -> Ints:
@@ -197,16 +204,16 @@ class Network:
         return Slots(
             variables=join(scopes),
             factors=np.repeat(np.arange(len(orders)), orders),
-            positions=ranks_within(orders),
-            is_first=join([each == functools.reduce(np.minimum, each.T)[:, None] for each in visits], bool),
-            is_last=join([each == functools.reduce(np.maximum, each.T)[:, None] for each in visits], bool),
+            positions=join([np.tile(np.arange(each.shape[1]), len(each)) for each in scopes]),
+            is_first=join([each == across(np.minimum, each)[:, None] for each in visits], bool),
+            is_last=join([each == across(np.maximum, each)[:, None] for each in visits], bool),
         )
 
     def _place_variables(self, levels: Ints) -> Ints:
         """Lay the blocks out by level, and return that order. Like blocks in a row spare mispredictions."""
         count = self.model.num_variables
         begun = np.bincount(self.slots.variables[self.slots.is_first], minlength=count)
-        order = np.lexsort((begun, self.degrees, self.strides, levels))
+        order = sorting_order(levels, self.strides, self.degrees, begun)
         self.block_starts = np.empty(count, np.int64)
         self.block_starts[order] = starts_of((self.strides * (self.degrees + 1))[order])[:-1]
         return order

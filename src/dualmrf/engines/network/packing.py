@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dualmrf.factors.table import Tables, next_index
-from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, across, aligned_zeros, sorting_order, starts_of
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.simd import entry, prefetch
@@ -70,16 +70,16 @@ def pack_tables(
     group: Tables, sizes: Ints, owners: Ints, axes: list[int], use: Ints, is_large: Bools, packer: CostPacker
 ) -> Ints:
     """Reserve the owners' tables with their axes in that order, and lay them out in order of use."""
-    order = np.argsort(use)
-    shapes, strides = (
-        np.ascontiguousarray(each.take(owners[order], axis=0)[:, axes]) for each in (sizes, group.strides)
-    )
-    rows, columns = shapes[:, :-1].prod(axis=1), padded(shapes[:, -1])
-    spans = padded(rows) * is_large[order]
+    order = sorting_order(use)
+    owners = owners.take(order)
+    shapes, strides = (_with_axes(each.take(owners, axis=0), axes) for each in (sizes, group.strides))
+    rows: Ints = across(np.multiply, shapes[:, :-1])
+    columns = padded(shapes[:, -1])
+    spans: Ints = padded(rows) * is_large[order] if is_large.any() else np.zeros(len(rows), np.int64)
     packer.need_scratch(2 * rows.max() + 16)
 
     def fill(costs: Floats, targets: Ints) -> None:
-        sources, firsts = group.starts[owners[order]], targets + 2 * spans
+        sources, firsts = group.starts.take(owners), targets + 2 * spans
 
         def copy(begin: int, end: int) -> None:
             part, index = slice(begin, end), np.zeros(len(axes), np.int64)
@@ -95,6 +95,10 @@ def pack_tables(
     starts = np.empty(len(owners), np.int64)
     starts[order] = packer.reserve(2 * spans + rows * columns, fill)
     return starts
+
+
+def _with_axes(rows: Ints, axes: list[int]) -> Ints:
+    return rows if axes == sorted(axes) else np.stack([rows[:, axis] for axis in axes], axis=1)
 
 
 @kernel
@@ -145,7 +149,10 @@ def distinct_tables(group: Tables, sizes: Ints, may_change: bool) -> tuple[Ints,
 
     Files repeat a few tables thousands of times, and one copy of each stays in the cache.
     """
-    _, owners, table_of = np.unique(group.starts, return_index=True, return_inverse=True)
+    if group.has_tables_in_turn():
+        owners = table_of = np.arange(len(group))
+    else:
+        _, owners, table_of = np.unique(group.starts, return_index=True, return_inverse=True)
     if may_change or len(owners) == 1 or group.as_distances():
         return owners, table_of
     is_many = len(owners) > 2 * _SAMPLED_TABLES

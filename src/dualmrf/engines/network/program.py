@@ -15,14 +15,15 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from dualmrf.runtime.arrays import Floats, Ints, join, starts_of
+from dualmrf.runtime.arrays import Floats, Ints, join, sorting_order, starts_of
 from dualmrf.runtime.counters import COUNTER_SPACING, claim, wait_for
 from dualmrf.runtime.jit import address_of, call, kernel
 from dualmrf.runtime.rounding import round_down, round_to_nearest
 from dualmrf.runtime.run import check_time
 from dualmrf.runtime.threads import together
 
-_JOB_WORK = 20_000  # in processor cycles, roughly; a job's messages then stay in the cache
+_JOB_WORK = 20_000  # in processor cycles, roughly
+_LONG_JOB_WORK = 80_000  # where a level still has enough jobs, since fetching ahead starts anew in each
 _JOBS_PER_LEVEL_FOR_THREADS = 4
 _CLAIMED, _FINISHED = 0, COUNTER_SPACING
 
@@ -52,7 +53,7 @@ class Jobs(NamedTuple):
 
 def longest_paths(before: Ints, after: Ints, count: int) -> Ints:
     """The lowest levels for `count` items that put each after[e] above before[e], a smaller number."""
-    order, levels = np.argsort(after), np.zeros(count, np.int64)
+    order, levels = sorting_order(after), np.zeros(count, np.int64)
     _raise_levels(before[order], after[order], levels)
     return levels
 
@@ -63,10 +64,16 @@ def _raise_levels(before: Ints, after: Ints, levels: Ints) -> None:
         levels[after[edge]] = max(levels[after[edge]], levels[before[edge]] + 1)
 
 
-def split_into_jobs(levels: Ints, work: Ints, order: Ints) -> Jobs:
-    """Cut the items, taken in `order`, in which levels ascend, into jobs of about equal work."""
+def split_into_jobs(levels: Ints, work: Ints, order: Ints, is_shared: bool = True) -> Jobs:
+    """Cut the items, taken in `order`, in which levels ascend, into jobs of about equal work.
+
+    Jobs that threads need not share can be longer.
+    """
     ordered_levels, work_before = levels[order], starts_of(work[order])[:-1]
-    parts = (work_before - work_before[np.searchsorted(ordered_levels, ordered_levels)]) // _JOB_WORK
+    totals = np.bincount(levels, work).astype(np.int64)
+    most = np.maximum(totals // _LONG_JOB_WORK, _JOBS_PER_LEVEL_FOR_THREADS if is_shared else 1)
+    job_work = totals // np.minimum(totals // _JOB_WORK + 1, most) + 1
+    parts = (work_before - starts_of(totals).take(ordered_levels)) // job_work.take(ordered_levels)
     is_new = np.ones(len(order), bool)
     is_new[1:] = (ordered_levels[1:] != ordered_levels[:-1]) | (parts[1:] != parts[:-1])
     job_of = np.empty(len(order), np.int64)
@@ -110,15 +117,12 @@ class Program:
         tasks, steps, offset = [], [np.empty((0, 4), np.int64)], 0
         for phase, operation, size in sorted(alike, key=lambda key: key[0]):
             check_time()
-            parts = alike[phase, operation, size]
-            jobs = np.concatenate([part.jobs for part in parts])
-            records = np.concatenate([part.records for part in parts])
-            order = np.argsort(jobs << 32 | records[:, 0])
-            counts = np.bincount(jobs)
-            present, bounds = np.flatnonzero(counts), offset + size * starts_of(counts)
-            addresses = np.full(len(present), operation.address())
-            steps.append(np.stack([addresses, bounds[present], bounds[present + 1], present], axis=1))
-            tasks.append(records.take(order, axis=0))
+            records, jobs = _by_job(alike[phase, operation, size])
+            firsts = np.flatnonzero(np.append(True, jobs[1:] != jobs[:-1]))
+            bounds = offset + size * np.append(firsts, len(jobs))
+            addresses = np.full(len(firsts), operation.address())
+            steps.append(np.stack([addresses, bounds[:-1], bounds[1:], jobs[firsts]], axis=1))
+            tasks.append(records)
             offset += records.size
         table = np.concatenate(steps)
         table = table[np.argsort(table[:, 3], kind="stable")]
@@ -152,6 +156,17 @@ class Program:
         schedule = self.tasks, self.steps, first_steps, needs, counters, repeats
         together(lambda worker: _execute(*schedule, costs, duals, scratch[worker], results), threads)
         return results
+
+
+def _by_job(parts: list[Batch]) -> tuple[Ints, Ints]:
+    """The batches' records and jobs, with each job's together. Most come that way, and need no sorting."""
+    records, jobs = parts[0].records, parts[0].jobs
+    if len(parts) == 1 and ((jobs[1:] >= jobs[:-1]).all() or (jobs[1:] <= jobs[:-1]).all()):
+        return records, jobs
+    jobs = np.concatenate([part.jobs for part in parts])
+    records = np.concatenate([part.records for part in parts])
+    order = sorting_order(jobs, records[:, 0])
+    return records.take(order, axis=0), jobs.take(order)
 
 
 @kernel

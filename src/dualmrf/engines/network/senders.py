@@ -11,7 +11,7 @@ from dualmrf.engines.network.packing import CostPacker, distinct_tables, pack_ta
 from dualmrf.engines.network.program import Operation, records_of
 from dualmrf.factors.distance import Distances
 from dualmrf.factors.table import Tables
-from dualmrf.runtime.arrays import Bools, Floats, Ints
+from dualmrf.runtime.arrays import Bools, Floats, Ints, across, distinct_rows, sorting_order
 from dualmrf.runtime.run import check_time
 
 _CHEAP_POTENTIALS = 2_000_000  # entries; past this, shared tables stay shared
@@ -27,6 +27,22 @@ class Sender(NamedTuple):
     records: Ints  # one per slot
 
 
+def merged(senders: list[Sender]) -> list[Sender]:
+    """One sender for each kind of record, in the order of their targets, which is that of the jobs."""
+    alike: dict[tuple[Operation, int], list[Sender]] = {}
+    for sender in senders:
+        if len(sender.slots):
+            alike.setdefault((sender.operation, sender.records.shape[1]), []).append(sender)
+    joined = []
+    for (operation, _), parts in alike.items():
+        check_time()
+        slots = np.concatenate([part.slots for part in parts])
+        records = np.concatenate([part.records for part in parts])
+        order = sorting_order(records[:, 0])
+        joined.append(Sender(operation, slots.take(order), records.take(order, axis=0)))
+    return joined
+
+
 def senders_of(
     group: Tables,
     num_labels: Ints,
@@ -40,11 +56,11 @@ def senders_of(
     slots and places, both (m, k), are the numbers of the group's slots and their starts in `duals`. With
     temperatures, (m,), the messages are those of sum-product.
     """
-    sizes = num_labels[group.scopes]
+    sizes = num_labels.take(group.scopes)
     if (distances := group.as_distances()) is None:
         return _table_senders(group, sizes, slots, places, packer, temperatures)
-    is_potts, largest = distances.caps <= 1, sizes.max(axis=1)
-    is_table = (largest <= np.where(is_potts, 4, 16 * distances.powers)) | (sizes.min(axis=1) <= 4)
+    is_potts, largest = distances.caps <= 1, across(np.maximum, sizes)
+    is_table = (largest <= np.where(is_potts, 4, 16 * distances.powers)) | (across(np.minimum, sizes) <= 4)
     if temperatures is not None:
         is_table |= ~is_potts | (sizes[:, 0] != sizes[:, 1]) | (distances.caps == 0)
     senders = []
@@ -63,8 +79,9 @@ def _distance_senders(
         send_potts, columns = distance_messages.send_potts, [group.weights, group.caps]
     else:
         send_potts = soft_messages.send_potts
-        columns = [group.weights * group.caps, temperatures, 1 / temperatures]
-    numbers = packer.add_rows(np.stack(columns, axis=1))
+        penalties = group.weights * group.caps
+        columns = [penalties, temperatures, 1 / temperatures, np.exp(-penalties / temperatures)]
+    numbers = _rows_in_order_of_use(np.stack(columns, axis=1), _turns_of_use(places), packer)
     packer.need_scratch(3 * sizes.max() + 8)
     kinds = [
         (send_potts, (group.caps <= 1) & (sizes[:, 0] == sizes[:, 1])),
@@ -73,7 +90,7 @@ def _distance_senders(
     ]
     senders, is_left = [], np.ones(len(group), bool)
     both_ways = [
-        records_of(places[:, target], numbers, sizes[:, target], places[:, source], sizes[:, source])
+        records_of(places[:, target], numbers[target], sizes[:, target], places[:, source], sizes[:, source])
         for target, source in ((0, 1), (1, 0))
     ]
     for function, fits in kinds:
@@ -92,9 +109,10 @@ def _table_senders(
     """Each position gets a copy of the table with that axis last, so that messages read it in order."""
     owners, table_of = distinct_tables(group, sizes, packer.is_reloadable)
     is_soft = temperatures is not None
-    numbers = _pack_numbers(group, temperatures, places, packer)
+    uses = _turns_of_use(places)
+    numbers = _pack_numbers(group, temperatures, uses, packer)
     kernels = soft_messages if is_soft else table_messages
-    is_binary = (sizes == 2).all(axis=1) & (group.order <= 3)
+    is_binary = across(np.logical_and, sizes == 2) & (group.order <= 3)
     is_small = _alike_small_pairs(sizes)
     senders = []
 
@@ -106,10 +124,10 @@ def _table_senders(
     for position in range(group.order):
         check_time()
         others = [axis for axis in range(group.order) if axis != position]
-        rows, columns = sizes[:, others].prod(axis=1), padded(sizes[:, position])
+        rows, columns = across(np.multiply, sizes[:, others]), padded(sizes[:, position])
         is_large = (group.order == 2 and not is_soft) & (columns > 12) & (rows > 8)
         tables = pack_tables(
-            group, sizes, owners, [*others, position], places[owners, position], is_large[owners], packer
+            group, sizes, owners, [*others, position], uses[position].take(owners), is_large[owners], packer
         )
         head = places[:, position], tables[table_of], numbers[position]
         function = kernels.send_binary_pair if group.order == 2 else kernels.send_binary_triple
@@ -126,13 +144,22 @@ def _table_senders(
         function = kernels.send_pair if group.order == 2 else kernels.send_higher_order
         sources = [each[:, axis] for axis in others for each in (places, sizes)]
         records = records_of(*head, columns, len(others), *sources)
-        if is_soft and rows[~is_binary].mean() > 4 and _fits_unshared(rows * columns, owners):
-            function = soft_messages.send_potentials
-            records = _with_potentials(records, rows, sizes[:, position], packer)
+        if is_soft and rows[~is_binary].mean() > 4:
+            extended = _with_potentials(records, rows, sizes[:, position], owners, packer)
+            if extended is not None:
+                function, records = soft_messages.send_potentials, extended
         add(function, 2, ~is_binary & (columns == 2), records)
         add(function, 4, ~is_large & (columns > 2), records)
         add(table_messages.send_large_pair, 4, is_large, records)
     return senders
+
+
+def _turns_of_use(places: Ints) -> Ints:
+    """By which to sort what each slot's message reads: (m, k) -> (k, m).
+
+    The messages to a factor's first variable are sent only on the way back, so they are set apart.
+    """
+    return np.asarray(places.T + (across(np.minimum, places) == places.T) * places.max())
 
 
 def _alike_small_pairs(sizes: Ints) -> bool:
@@ -140,7 +167,7 @@ def _alike_small_pairs(sizes: Ints) -> bool:
     return sizes.shape[1] == 2 and len(sizes) >= _MANY_TABLES and 3 <= sizes.min() == sizes.max() <= 4
 
 
-def _pack_numbers(group: Tables, temperatures: Floats | None, places: Ints, packer: CostPacker) -> list[Ints]:
+def _pack_numbers(group: Tables, temperatures: Floats | None, uses: Ints, packer: CostPacker) -> list[Ints]:
     """Per position, where each factor's weight is, and after it for sum-product, T and 1 / T.
 
     A few different ones are shared. Otherwise each position has a copy, in the order of its messages.
@@ -154,21 +181,31 @@ def _pack_numbers(group: Tables, temperatures: Floats | None, places: Ints, pack
         shared = np.zeros((codes.max() + 1, len(columns)))
         shared[codes] = rows
         return [packer.add_rows(shared).take(codes)] * group.order
-    starts = np.empty(places.shape[::-1], np.int64)
-    for position, order in enumerate(np.argsort(places.T, axis=1)):
+    return _rows_in_order_of_use(rows, uses, packer)
+
+
+def _rows_in_order_of_use(rows: Floats, uses: Ints, packer: CostPacker) -> list[Ints]:
+    """Give each position its own copy of the factors' rows, (m, width), and return where those start."""
+    starts = np.empty(uses.shape, np.int64)
+    for position, order in enumerate(map(sorting_order, uses)):
         starts[position, order] = packer.add_rows(rows.take(order, axis=0))
     return list(starts)
 
 
-def _fits_unshared(entries: Ints, owners: Ints) -> bool:
-    return bool(entries.sum() <= max(4 * entries[owners].sum(), _CHEAP_POTENTIALS))
+def _with_potentials(records: Ints, rows: Ints, sizes: Ints, owners: Ints, packer: CostPacker) -> Ints | None:
+    """The records, each with the place of its exponentiated table. None if those would take too much room.
 
+    Tasks share one only if their table, weight and temperature are the same.
+    """
+    kind_of, entries = distinct_rows(records[:, 1:3])[1], rows * records[:, 3]
+    examples = np.empty(kind_of.max() + 1, np.int64)
+    examples[kind_of] = np.arange(len(kind_of))
+    if entries[examples].sum() > max(4 * entries[owners].sum(), _CHEAP_POTENTIALS):
+        return None
 
-def _with_potentials(records: Ints, rows: Ints, sizes: Ints, packer: CostPacker) -> Ints:
-    """Give each task its own exponentiated table, which depends on its factor's weight and temperature."""
-    starts = packer.reserve(
-        4 + ((rows * records[:, 3] + 3) & -4),
-        lambda costs, _: soft_messages.exponentiate(costs, extended, rows, sizes.copy()),
-    )
-    extended = records_of(*records.T, starts + 4)
+    def fill(costs: Floats, _: Ints) -> None:
+        soft_messages.exponentiate(costs, extended[examples], rows[examples], sizes[examples])
+
+    starts = packer.reserve(4 + ((entries[examples] + 3) & -4), fill)
+    extended = records_of(*records.T, starts[kind_of] + 4)
     return extended

@@ -5,7 +5,8 @@ Records are those of the min-sum kernels. The factor's temperature T, and then 1
 
 import numpy as np
 
-from dualmrf.engines.network.beliefs import store_belief
+from dualmrf.engines.network.beliefs import first_lanes, store_belief
+from dualmrf.engines.network.fetching import fetch_ahead, fetch_small_pair
 from dualmrf.engines.network.table_messages import add_over_rows, send_columns
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel, signed
@@ -21,6 +22,7 @@ from dualmrf.runtime.simd import (
     multiply_add,
     splat,
     store,
+    total,
     where,
 )
 from dualmrf.runtime.transcendental import exp, log
@@ -39,6 +41,8 @@ def send_binary_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats,
     """Two messages share a vector, which halves the exps and logs. An odd one out fills both halves."""
     for at in range(0, len(tasks), 8):
         other = min(at + 4, len(tasks) - 4)
+        fetch_ahead(tasks, at, 4, 3, costs, duals)
+        fetch_ahead(tasks, other, 4, 3, costs, duals)
         one = _pair_rows(tasks, at, costs, duals)
         two = _pair_rows(tasks, other, costs, duals)
         rows = joined(one[0], two[0]), joined(one[1], two[1])
@@ -65,6 +69,9 @@ def send_binary_triple(tasks: Ints, costs: Floats, duals: Floats, scratch: Float
     """Two messages at a time, because one alone would leave the processor waiting on each exp."""
     for at in range(0, len(tasks), 10):
         other = min(at + 5, len(tasks) - 5)
+        for source in range(3, 5):
+            fetch_ahead(tasks, at, 5, source, costs, duals)
+            fetch_ahead(tasks, other, 5, source, costs, duals)
         one = _triple_rows(tasks, at, costs, duals)
         two = _triple_rows(tasks, other, costs, duals)
         a, b = joined(one[0], two[0]), joined(one[1], two[1])
@@ -103,6 +110,7 @@ def _triple_rows(tasks: Ints, at: int, costs: Floats, duals: Floats) -> tuple[Ve
 def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     """For tables on two variables, in the log domain."""
     for at in range(0, len(tasks), 7):
+        fetch_ahead(tasks, at, 7, 5, costs, duals)
         target, table, numbers, columns, _, source, rows = fields(tasks, at, 7)
         _send(costs, table, numbers, rows, columns, duals, source, duals, target, width)
     return 0.0
@@ -115,11 +123,15 @@ def send_small_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, 
     A run of messages takes each step together, since one alone would leave the processor waiting on each exp.
     In `scratch`, a plane holds four numbers for each. The first has their minima, and then each row has one.
     """
+    for at in range(0, PLANE, 4):
+        fetch_small_pair(tasks, at, costs, duals)
     for first in range(0, len(tasks), PLANE):
         count = min(PLANE, len(tasks) - first)
         for at in range(0, count, 4):
             _stage_exponents(fields(tasks, first + at, 4), costs, duals, scratch, at, width)
         for at in range(PLANE, PLANE + count, 8):
+            fetch_small_pair(tasks, first + at, costs, duals)  # for the next run, while the exps take time
+            fetch_small_pair(tasks, first + at + 4, costs, duals)
             mass = exp(load(scratch, at, 8))
             for row in range(1, width):
                 mass += exp(load(scratch, at + row * PLANE, 8))
@@ -169,6 +181,7 @@ def send_potentials(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, 
     at = 0
     while at < len(tasks):
         target, table, numbers, columns, others = fields(tasks, at, 5)
+        fetch_ahead(tasks, at, 6 + 2 * others, 5, costs, duals)
         rows = add_over_rows(tasks, at + 5, others, duals, scratch)
         potentials = fields(tasks, at + 5 + 2 * others, 1)[0]
         masses, low = (rows + 7) & -4, np.inf
@@ -232,23 +245,53 @@ def _send(
 
 @kernel
 def send_potts(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
-    """With κ = exp(-penalty / T), the kernel is (1 - κ) on the diagonal plus κ everywhere."""
+    """With κ = exp(-penalty / T), the kernel is (1 - κ) on the diagonal plus κ everywhere.
+
+    The numbers are the penalty, T, 1 / T and κ.
+    """
     for at in range(0, len(tasks), 5):
+        fetch_ahead(tasks, at, 5, 3, costs, duals)
         target, numbers, size, source, _ = fields(tasks, at, 5)
-        penalty = entry(costs, numbers)
-        temperature = entry(costs, numbers + 1)
-        inverse_temperature = entry(costs, numbers + 2)
-        low, mass = np.inf, 0.0
-        for label in range(size):
-            low = lesser(entry(duals, source + label), low)
-        for label in range(size):
-            mass += np.exp((low - entry(duals, source + label)) * inverse_temperature) if low < np.inf else 1
-        anywhere = splat(low + penalty - temperature * np.log(mass), duals, width)
-        diagonal = -temperature * np.log(-np.expm1(-penalty * inverse_temperature))
+        temperature, kappa = entry(costs, numbers + 1), entry(costs, numbers + 3)
+        low, mass = exponentiate_slot(duals, source, size, entry(costs, numbers + 2), scratch)
+        if not (kappa > _SMALLEST_MASS and low < np.inf):
+            _send_steep_potts(costs, numbers, low - temperature * np.log(mass), size, duals, source, target)
+            continue
         for label in range(0, size, width):
-            same = load(duals, source + label, width) + diagonal
-            store(duals, target + label, -soft_lesser(same, anywhere, temperature, inverse_temperature))
+            mixed = multiply_add(load(scratch, label, width), 1 - kappa, kappa * mass)
+            store(duals, target + label, multiply_add(log(mixed), temperature, -low))
     return 0.0
+
+
+@inline
+def exponentiate_slot(
+    costs: Floats, first: int, size: int, inverse_temperature: float, masses: Floats
+) -> tuple[float, float]:
+    """Fill `masses`, up to a multiple of four, with exp((least - cost) / T).
+
+    Returns the least cost, and the sum of the masses.
+    """
+    lows, mass = splat(np.inf, masses, 4), splat(0, masses, 4)
+    for label in range(0, size, 4):
+        lows = lesser(first_lanes(load(costs, first + label, 4), size - label), lows)
+    low = lowest(lows)
+    for label in range(0, size, 4):
+        cost = first_lanes(load(costs, first + label, 4), size - label)
+        store(masses, label, exp((low - cost) * inverse_temperature))
+        mass += load(masses, label, 4)
+    return low, max(total(mass), 1.0)
+
+
+@inline
+def _send_steep_potts(
+    costs: Floats, numbers: int, soft_minimum: float, size: int, duals: Floats, source: int, target: int
+) -> None:
+    """In the log domain, where κ would underflow."""
+    penalty, temperature = entry(costs, numbers), entry(costs, numbers + 1)
+    anywhere = splat(soft_minimum + penalty, duals, 4)
+    for label in range(0, size, 4):
+        same = load(duals, source + label, 4)
+        store(duals, target + label, -soft_lesser(same, anywhere, temperature, entry(costs, numbers + 2)))
 
 
 @kernel

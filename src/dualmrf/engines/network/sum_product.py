@@ -15,6 +15,7 @@ import numpy as np
 from dualmrf.certificate.round_off import MARGINAL_ERROR, log_z_error
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.network import soft_messages
+from dualmrf.engines.network.assessment import WIDTH, Assessment, Messages
 from dualmrf.engines.network.layout import Network
 from dualmrf.engines.network.program import Jobs, Program
 from dualmrf.engines.network.saved_duals import SavedDuals, copy_finite
@@ -22,16 +23,15 @@ from dualmrf.engines.network.sequential import onward_slots
 from dualmrf.engines.network.soft_oracles import SoftOracles
 from dualmrf.model.reduction import Reduction
 from dualmrf.relaxation.forest_weights import Weighting
-from dualmrf.relaxation.reweighted_bound import ReweightedBound
 from dualmrf.runtime.arrays import Bools, Floats, Ints, aligned_zeros, join, ranges, starts_of
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import Limits, Pace
-from dualmrf.runtime.simd import entry, fields, greater, load, prefetch, store
+from dualmrf.runtime.simd import entry, fields, load, prefetch, store
 from dualmrf.runtime.soft_minima import soft_minima
 from dualmrf.runtime.threads import in_ranges
 
 _PREFETCH_LEAD = 48  # slots
-_LARGE = 1_000_000  # dual variables; an estimate then takes as long as four sweeps
+_LARGE = 1_000_000  # dual variables; an estimate then takes as long as five sweeps
 
 
 class Estimate(NamedTuple):
@@ -56,7 +56,7 @@ class SumProduct:
         self.network = network = Network(model, limits, 2, weighting.rho[:tables], more_memory, is_reloadable)
         self.duals = network.new_duals()
         self.pace = Pace(
-            first=4 if network.size < _LARGE else 8, growth=1.5, longest=max(128, 10**7 // network.size)
+            first=4 if network.size < _LARGE else 12, growth=1.5, longest=max(128, 10**7 // network.size)
         )
         slots, jobs = network.slots, network.jobs
         ahead = onward_slots(network, slots.is_last, is_forward=True)
@@ -91,35 +91,25 @@ class SumProduct:
         As one part of a larger decomposition, the bound is at the temperature `weight`, and leaves out the
         unary costs that are counted `elsewhere`.
         """
-        model = self.reduction.model
-        to_factor, sent, beliefs = self.read_messages()
-        excess = np.add(to_factor, sent, out=sent)
-        slot_minima, slot_probabilities = soft_minima(excess, self._entry_starts, self._slot_rho)
-        minima, probabilities = soft_minima(beliefs, model.label_starts, 1.0)
+        model, threads, view = self.reduction.model, len(self.network.scratch), self._assessment
+        messages = self._all_messages()
+        beliefs, kept = view.add_messages(messages, model.unary, threads)
+        minima, probabilities = soft_minima(beliefs, view.row_starts, 1.0)
+        slot_minima, reduced_costs, residual = view.compare(messages, probabilities, threads)
         if not (np.isfinite(minima).all() and np.isfinite(slot_minima).all()):
             return None
-        is_possible, kept = beliefs < np.inf, model.unary.astype(float)
-        layout = self._variables, model.label_starts
-        residual = _compare(*layout, excess, slot_probabilities, probabilities, is_possible)
-        _reparametrise(*layout, slot_minima, is_possible, to_factor, excess, kept)
-        factors = np.append(slot_minima[self._is_head], model.constant)
+        factors = np.append(slot_minima.take(view.heads), model.constant)
+        log_z = -float(factors.sum()) - view.free_energy(kept, beliefs, minima, probabilities)
+        if np.any(elsewhere):
+            kept -= view.in_rows(elsewhere, 0)
+        costs = np.add(kept, reduced_costs, out=kept, where=kept < np.inf)
+        return Estimate(view.by_label(probabilities), log_z, self._upper(factors, costs, weight), residual)
 
-        own_weights = 1 - np.bincount(self._variables, self._slot_rho, model.num_variables)
-        logs = np.log(probabilities, out=np.zeros(len(kept)), where=probabilities > 0)
-        free_energies = np.where(is_possible, kept, 0) + np.repeat(own_weights, model.num_labels) * logs
-        log_z = -float(factors.sum() + (probabilities * free_energies).sum())
-        unary = np.where(is_possible, model.unary - elsewhere, np.inf)
-        upper = self._upper_bound(factors, unary, to_factor, excess, weight)
-        return Estimate(probabilities, log_z, upper, residual)
-
-    def _upper_bound(
-        self, factors: Floats, unary: Floats, to_factors: Floats, reduced_costs: Floats, weight: float
-    ) -> float:
-        """From the factors' soft minima, and what `ReweightedBound` takes."""
-        if (shares := self.weighting.shares) is None:
+    def _upper(self, factors: Floats, costs: Floats, weight: float) -> float:
+        """From the factors' soft minima, and what `ReweightedBound.soft_terms` takes."""
+        if self.weighting.shares is None:
             return np.inf
-        bound = ReweightedBound(self.reduction.model.label_starts, self._variables, self._slot_rho, shares)
-        terms = np.append(factors, bound.variable_terms(unary, to_factors, reduced_costs, weight))
+        terms = np.append(factors, self._assessment.bound.soft_terms(costs, weight))
         if not terms.max() < np.inf:
             return np.inf
         return log_z_error(np.abs(terms).sum(), len(terms)) - float(terms.sum())
@@ -177,7 +167,8 @@ class SumProduct:
 
     def resume(self, state: WarmStart | None) -> None:
         """Start from an earlier run's messages, as far as they fit this model."""
-        self.state.fill_from(state, self.reduction.model)
+        if state is not None:
+            self.state.fill_from(state, self.reduction.model)
         self.load_unary(self.reduction.model.unary)
 
     def load_unary(self, unary: Floats) -> None:
@@ -231,8 +222,7 @@ class SumProduct:
         self._sizes = model.num_labels[self._variables]
         self._entry_starts = starts_of(self._sizes)
         self._table_entries = int(self._entry_starts[len(slots.variables)])
-        positions = join([slots.positions, *(np.arange(len(scope)) for scope in scopes)])
-        self._is_head = positions == 0
+        self._is_head = join([slots.positions == 0, *(np.arange(len(scope)) == 0 for scope in scopes)], bool)
         self._slot_rho = self.weighting.rho[np.cumsum(self._is_head) - 1]
 
     @functools.cached_property
@@ -251,18 +241,36 @@ class SumProduct:
         _add_per_label(self._variables[slots], self.reduction.model.label_starts, entries, totals)
         return totals
 
+    @functools.cached_property
+    def _assessment(self) -> Assessment:
+        places = self._entry_starts[:-1] if self._oracles else self.network.slot_starts
+        slots = self._variables, places, self._is_head, self._slot_rho, self.weighting.shares
+        return Assessment(self.reduction.model.num_labels, self.network.order, *slots)
+
+    def _all_messages(self) -> Messages:
+        """Laid out like `duals`, or per entry if there are oracles."""
+        if not self._oracles:
+            return self._table_messages()
+        to_factor, sent, _ = self.read_messages()
+        return Messages(np.append(to_factor, np.zeros(WIDTH)), np.append(-sent, np.zeros(WIDTH)))
+
+    @functools.cached_property
+    def _read_duals(self) -> Floats:
+        return aligned_zeros(2 * self.network.size, np.float64)
+
+    def _table_messages(self) -> Messages:
+        """Laid out like `duals`. They last until the next call."""
+        size, duals = self.network.size, self._read_duals
+        duals[:size] = self.duals
+        self.network.run(self._reading, duals)
+        return Messages(duals[:size], duals[size:])
+
     def _read_tables(self) -> tuple[Floats, Floats, Floats]:
         """λ and μ per entry of the tables, and the beliefs without the oracles' messages."""
         model, network = self.reduction.model, self.network
-        duals = aligned_zeros(2 * network.size, np.float64)
-        duals[: network.size] = self.duals
-        network.run(self._reading, duals)
         to_factor, sent = np.empty((2, self._table_entries))
-        layout, halves = (
-            (network.slot_starts, self._entry_starts),
-            (duals[: network.size], duals[network.size :]),
-        )
-        gather = functools.partial(_gather, *layout, *halves, to_factor, sent)
+        layout = network.slot_starts, self._entry_starts
+        gather = functools.partial(_gather, *layout, *self._table_messages(), to_factor, sent)
         in_ranges(gather, len(network.slot_starts), len(network.scratch))
         return to_factor, sent, model.unary + self._per_label(sent, slice(len(network.slot_starts)))
 
@@ -302,38 +310,3 @@ def _add_per_label(variables: Ints, label_starts: Ints, entries: Floats, totals:
         for label in range(begin, end):
             store(totals, label, load(totals, label, 1) + entry(entries, at))
             at += 1
-
-
-@kernel
-def _compare(
-    variables: Ints, label_starts: Ints, marginals: Floats, slot_probabilities: Floats,
-    probabilities: Floats, is_possible: Bools,
-) -> float:  # fmt: skip
-    """Rule out the labels whose cost in some factor's marginal is inf, and return the residual."""
-    at, residual = 0, 0.0
-    for variable in variables:
-        begin, end = fields(label_starts, variable, 2)
-        for label in range(begin, end):
-            residual = greater(abs(entry(slot_probabilities, at) - entry(probabilities, label)), residual)
-            if entry(marginals, at) == np.inf:
-                is_possible[label] = False
-            at += 1
-    return residual
-
-
-@kernel
-def _reparametrise(
-    variables: Ints, label_starts: Ints, slot_minima: Floats, is_possible: Bools,
-    to_factor: Floats, marginals: Floats, unary: Floats,
-) -> None:  # fmt: skip
-    """Take λ from `unary`, and each slot's soft minimum from `marginals`. Impossible entries become 0."""
-    at = np.uint64(0)
-    for slot in range(len(variables)):
-        begin, end = fields(label_starts, variables[slot], 2)
-        for label in range(np.uint64(begin), np.uint64(end)):
-            if is_possible[label]:
-                marginals[at] -= slot_minima[slot]
-                unary[label] -= to_factor[at]
-            else:
-                marginals[at] = to_factor[at] = 0
-            at += np.uint64(1)

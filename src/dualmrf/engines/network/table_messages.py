@@ -6,6 +6,7 @@ labels, and a padded column for each label of the target.
 
 import numpy as np
 
+from dualmrf.engines.network.fetching import SMALL_PAIR_LEAD, fetch_ahead, fetch_small_pair
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.simd import entry, fields, lesser, load, lowest, multiply_add, splat, store
@@ -44,6 +45,7 @@ def send_binary_triple(tasks: Ints, costs: Floats, duals: Floats, scratch: Float
 def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     """For tables on two variables. A record ends (columns, 1, source, rows)."""
     for at in range(0, len(tasks), 7):
+        fetch_ahead(tasks, at, 7, 5, costs, duals)
         target, table, weight_at, columns, _, source, rows = fields(tasks, at, 7)
         send_columns(
             costs, table, entry(costs, weight_at), rows, columns, duals, source, duals, target, width
@@ -55,6 +57,7 @@ def send_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width:
 def send_small_pair(tasks: Ints, costs: Floats, duals: Floats, scratch: Floats, width: int) -> float:
     """For tables of `width` rows and four columns. A record ends with the other variable's slot."""
     for at in range(0, len(tasks), 4):
+        fetch_small_pair(tasks, at + SMALL_PAIR_LEAD, costs, duals)
         target, table, weight_at, source = fields(tasks, at, 4)
         _send_block(costs, table, entry(costs, weight_at), width, 4, duals, source, duals, target, 0, 4)
     return 0.0

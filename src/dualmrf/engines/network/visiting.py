@@ -9,6 +9,7 @@ import numpy as np
 
 from dualmrf.engines.network.program import longest_paths
 from dualmrf.factors.table import Tables
+from dualmrf.model.hypergraph import sorted_scopes
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Ints, group_by, join
 
@@ -31,7 +32,7 @@ def visiting_order(model: Model, groups: list[Tables]) -> tuple[Ints, Ints]:
 
 
 def _levels(scopes: list[Ints], count: int) -> Ints:
-    ordered = [np.sort(each, axis=1) for each in scopes]
+    ordered = [sorted_scopes(each) for each in scopes]
     return longest_paths(join([s[:, :-1] for s in ordered]), join([s[:, 1:] for s in ordered]), count)
 
 
