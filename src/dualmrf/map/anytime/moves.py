@@ -70,9 +70,13 @@ class Moves:
             self._restarted = None
 
     def should_wait(self, proof_work: float) -> bool:
-        """On a very large model whose edges do not attract, moves are weak, and the proof goes first."""
+        """On a very large model the proof goes first if it may be quick, or if moves are weak.
+
+        They are where the edges do not attract.
+        """
         is_early = self._problem.is_opening and proof_work < _MOVES_WAITED * self._move_work
-        return is_early and self._model.num_variables >= _VERY_LARGE_MODEL and not self._attracts
+        is_large = self._model.num_variables >= _VERY_LARGE_MODEL
+        return is_early and is_large and (self._problem.may_be_easy or not self._attracts)
 
     @functools.cached_property
     def _attracts(self) -> bool:

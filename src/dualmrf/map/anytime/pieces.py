@@ -15,7 +15,7 @@ from dualmrf.map.anytime.settings import AutoSettings
 from dualmrf.model.hypergraph import Hypergraph
 from dualmrf.model.model import Model
 from dualmrf.model.reduction import compacted
-from dualmrf.runtime.arrays import Bools, Floats, Ints, group_by, largest_size, ranges, scrambled, starts_of
+from dualmrf.runtime.arrays import Bools, Floats, Ints, group_by, largest_size, ranges, starts_of
 from dualmrf.runtime.rounding import sum_down
 
 _MOST_ROUNDS = 30
@@ -30,11 +30,6 @@ class Piece(NamedTuple):
     variables: Ints
     factors: Ints
     floor: float = -math.inf  # a bound on its minimum
-
-    @property
-    def key(self) -> tuple[int, int]:
-        """A hash by which a piece is recognised in a later round."""
-        return int(scrambled(self.variables).sum()), int(scrambled(self.factors).sum())
 
     def model(self, whole: Model, unary: Floats) -> Model:
         """The piece as a model of its own. `unary` is laid out like the whole model's."""
@@ -66,12 +61,12 @@ def pieces_of(graph: Hypergraph, leaders: Ints, variables: Bools, factors: Bools
     return [piece for piece in pieces if len(piece.variables)]
 
 
-def _batched(leaders: Ints, small: int) -> Ints:
+def _batched(leaders: Ints, variables: Bools, small: int) -> Ints:
     """Where there are very many components not far above `small`, give those with near leaders a common one.
 
     Setting each of them up would take longer than solving it.
     """
-    sizes = np.bincount(leaders, minlength=len(leaders))
+    sizes = np.bincount(leaders[variables], minlength=len(leaders))
     modest = np.flatnonzero((sizes > small) & (sizes <= _MODEST * small))
     if len(modest) < _FEWEST_TO_BATCH:
         return leaders
@@ -94,6 +89,13 @@ class Core:
         self._variables = np.zeros(graph.num_variables, bool)
         self._factors = np.zeros(graph.num_factors, bool)
         self._rounds = 0
+        self._labels = np.full(graph.num_variables, -1)  # under which the reduced costs were last found
+        self._own_costs: Floats = np.zeros(graph.num_variables)
+        self._factor_costs = np.zeros(graph.num_factors)
+        self._is_open = np.zeros(graph.num_variables, bool)  # in a component that has just grown
+        self._leaders: Ints = np.arange(graph.num_variables)
+        self._unary = reparametrisation.beliefs.copy()  # each variable's costs in its latest piece
+        self._solved: list[Piece] = []  # with the bounds that were found as their floors
         typical = reparametrisation.model.typical_cost()
         self._margin = (
             MINIMUM_ERROR * largest_size(reparametrisation.factor_minima)
@@ -106,40 +108,79 @@ class Core:
 
     def widen(self, labels: Ints) -> bool:
         """Take in the reduced costs that lie outside. False if there are none, or the core is too large."""
-        graph, self._reduced_costs = self._graph, self._reparametrisation.reduced_costs(labels)
-        is_new = graph.variables_of((self._reduced_costs[1] > self._noise) & ~self._factors)
-        is_new |= (self._reduced_costs[0] > self._noise) & ~self._variables
+        graph = self._graph
+        changed = graph.factors_on(labels != self._labels) if self._rounds else ~self._factors
+        self._own_costs, self._factor_costs[changed] = self._reparametrisation.reduced_costs(labels, changed)
+        self._labels = labels.copy()
+        is_new = graph.variables_of((self._factor_costs > self._noise) & ~self._factors)
+        is_new |= (self._own_costs > self._noise) & ~self._variables
         for _ in range(self._rounds // 2):  # so that a region that keeps growing takes few rounds
             is_new |= graph.variables_of(graph.factors_on(is_new))
         self._factors |= graph.factors_on(is_new)
         self._variables |= is_new | graph.variables_of(self._factors)
         self._rounds += 1
+        self._leaders = graph.components(self._factors)
+        self._is_open = np.bincount(self._leaders[is_new], minlength=len(is_new)).take(self._leaders) > 0
         is_small = self._factors.mean() <= self._settings.largest_core
         return bool(is_new.any() and is_small and self._rounds <= _MOST_ROUNDS)
 
-    def subproblems(self) -> tuple[list[Piece], Floats, float]:
-        """The pieces, their variables' costs, and a bound on the rest of the model."""
-        graph, reparametrisation = self._graph, self._reparametrisation
-        leaders = self._graph.components(self._factors)
-        own, reduced_costs = self._reduced_costs
-        # A label is of no use if its reduced cost passes the labelling's in the whole component.
-        gaps = np.bincount(leaders, own * self._variables, len(leaders))
-        owners = leaders[graph.first_variables]
-        gaps += np.bincount(owners, np.where(self._factors, reduced_costs, 0), len(leaders))
-        limits = np.repeat(
-            gaps[leaders] * (1 + PRUNING_MARGIN) + self._margin, reparametrisation.model.num_labels
-        )
-        is_kept = reparametrisation.label_reduced_costs(self._factors) <= limits
-        unary = np.where(is_kept, reparametrisation.unary_beside(self._factors), np.inf)
-        small = self._settings.small_component
-        pieces = pieces_of(graph, _batched(leaders, small), self._variables, self._factors, small)
-        pieces = [self._with_floor(each) for each in pieces]
-        taken = [-math.nextafter(each.floor, math.inf) for each in pieces]
-        return pieces, unary, sum_down(np.array([reparametrisation.bound, *taken]))
+    def is_scattered(self, share: float, size: int) -> bool:
+        """Whether it has at most that share of the factors, and that many variables in any component."""
+        largest = np.bincount(self._leaders[self._variables], minlength=1).max()
+        return bool(self._factors.mean() <= share and largest <= size)
 
-    def _with_floor(self, piece: Piece) -> Piece:
-        minima = np.append(
-            self._reparametrisation.minima[piece.variables],
-            self._reparametrisation.factor_minima[piece.factors],
+    @property
+    def num_solved(self) -> int:
+        """The pieces of earlier rounds that still count."""
+        return len(self._solved)
+
+    def subproblems(self) -> tuple[list[Piece], Floats, float]:
+        """The pieces that have grown, their variables' costs, and a bound on the rest of the model."""
+        graph, reparametrisation = self._graph, self._reparametrisation
+        factors = self._factors & self._is_open.take(graph.first_variables)
+        self._solved = [kept for piece in self._solved if (kept := self._without_open(piece, factors))]
+        is_open_label = np.repeat(self._is_open, reparametrisation.model.num_labels)
+        np.copyto(self._unary, self._pruned_unary(factors), where=is_open_label)
+        small = self._settings.small_component
+        leaders = _batched(self._leaders, self._is_open, small)
+        pieces = pieces_of(graph, leaders, self._is_open, factors, small)
+        pieces = [each._replace(floor=self._floor(each)) for each in pieces]
+        inside = np.append(
+            reparametrisation.minima[self._variables], reparametrisation.factor_minima[self._factors]
         )
-        return piece._replace(floor=sum_down(minima))
+        rest = [reparametrisation.bound, sum_down(-inside), *(piece.floor for piece in self._solved)]
+        return pieces, self._unary, sum_down(np.array(rest))
+
+    def settle(self, pieces: list[Piece], bounds: list[float]) -> None:
+        """Note the bounds on the minima of the latest `subproblems`."""
+        self._solved += [piece._replace(floor=bound) for piece, bound in zip(pieces, bounds, strict=True)]
+
+    def _without_open(self, piece: Piece, open_factors: Bools) -> Piece | None:
+        """The components of a solved piece that have not grown, if any.
+
+        The others' minimum is at most their present energy. So the piece's bound, less that, holds for these.
+        """
+        is_open, is_open_factor = self._is_open[piece.variables], open_factors[piece.factors]
+        if is_open.all() or not is_open.any():
+            return None if is_open.all() else piece
+        variables, model = piece.variables[is_open], self._reparametrisation.model
+        costs = self._reparametrisation.factor_costs(self._labels, piece.factors[is_open_factor])
+        own = self._unary[model.label_starts[variables] + self._labels[variables]]
+        bound = sum_down(np.concatenate([[piece.floor], -own, -np.nextafter(costs, math.inf)]))
+        return Piece(piece.variables[~is_open], piece.factors[~is_open_factor], bound)
+
+    def _pruned_unary(self, factors: Bools) -> Floats:
+        """A label is of no use if its reduced cost passes the labelling's in the whole component."""
+        reparametrisation, leaders = self._reparametrisation, self._leaders
+        gaps = np.bincount(leaders, self._own_costs, len(leaders))
+        owners = leaders[self._graph.first_variables[factors]]
+        gaps += np.bincount(owners, self._factor_costs[factors], len(leaders))
+        limits = gaps[leaders] * (1 + PRUNING_MARGIN) + self._margin
+        is_kept = reparametrisation.label_reduced_costs(factors) <= np.repeat(
+            limits, reparametrisation.model.num_labels
+        )
+        return np.where(is_kept, reparametrisation.unary_beside(factors), np.inf)
+
+    def _floor(self, piece: Piece) -> float:
+        minima = self._reparametrisation.minima, self._reparametrisation.factor_minima
+        return sum_down(np.append(minima[0][piece.variables], minima[1][piece.factors]))

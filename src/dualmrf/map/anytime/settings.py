@@ -23,3 +23,4 @@ class AutoSettings(NamedTuple):
     largest_program: float = 4e5  # terms in the rows of a 0-1 programme
     opening_rounds: int = 25  # that the programme has to itself on a model that is mostly linear
     semidefinite: SemidefiniteSizes = SemidefiniteSizes()
+    fewest_for_early_cores: int = 50_000  # variables, from which cores are tried before the ascent has ended

@@ -8,7 +8,7 @@ bound. They are generators, so that a caller can stop or interleave them after a
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +41,9 @@ _STEP_WORK = 1e7
 _ASCENT_STALL, _TIGHTENING_STALL = 0.02, 0.03  # of the gap, gained by doubling the work
 _QUICK_ASCENT = 0.1  # the same, above which even a large model goes on
 _PASSES_PER_DECODING = 16
+_PASSES_BEFORE_CORES = 8  # in the last doubling
+_SETTLED = 0.05  # of the labels, changed by that doubling
+_EARLY_CORE = 0.2, 1000  # its share of the factors, and the variables of its largest component
 _MOST_WIDE_FACTORS = 1000
 _LEAST_MERGED = 0.05  # bijections per variable
 _BYTES_PER_COPIED_ENTRY = 24
@@ -73,6 +76,7 @@ class Subproblem(Tracker[Ints]):
         self.engine: Sequential | None = None  # once the ascent has begun
         self.decoded: Ints | None = None  # its latest labelling of the reduced model
         self.is_opening = True  # until the ascent and the cores have had their turn
+        self.may_be_easy = source.num_variables >= settings.fewest_for_early_cores  # until those first fail
         self._reduced: Ints | None = None  # the best labelling of the reduced model, if that is known
         self.keep_if_better(np.zeros(source.num_variables, np.int64), math.inf)
 
@@ -146,7 +150,7 @@ class _Stages:
         yield self._eliminate_narrow()
         yield self._ascend()
         # Hard constraints stall the ascent, and then the reduced costs that cores go by are misleading.
-        if any(group.data.max() == np.inf for group in self._model.added_groups):
+        if self._is_hard:
             yield self._merge()
             yield self._eliminate_partly(0.5)
         yield self._solve_cores()
@@ -162,6 +166,10 @@ class _Stages:
         if limits.memory_limit is not None:
             limits = replace(limits, memory_limit=self._memory)
         return Subproblem(model, limits, self._settings, self._problem.tolerance, route, start)
+
+    @functools.cached_property
+    def _is_hard(self) -> bool:
+        return any(group.data.max() == np.inf for group in self._model.added_groups)
 
     @property
     def _labels(self) -> Ints:
@@ -185,11 +193,11 @@ class _Stages:
         """Min-fill is worth a try only on a small model."""
         if not self._is_from_grid:
             count = self._model.num_variables
-            buckets = best_buckets(self._graph, self._model.num_labels, patience=0 if count <= 150 else -1)
-            if (
-                self._fits(buckets, self._settings.quick_elimination + 300 * count)
-                or not self._graph.num_factors
-            ):
+            most = self._settings.quick_elimination + 300 * count if self._graph.num_factors else math.inf
+            buckets = best_buckets(
+                self._graph, self._model.num_labels, 0 if count <= 150 else -1, most_work=most
+            )
+            if self._fits(buckets, most) or not self._graph.num_factors:
                 yield from self._eliminate(buckets)
 
     @functools.cached_property
@@ -214,15 +222,24 @@ class _Stages:
         pass_work = float(engine.network.slot_work.sum()) / 2 + 1
         passes, is_rising = 2, True
         while is_rising:
-            before = self._problem.bound
+            before, decoded = self._problem.bound, self._problem.decoded
             yield from self._sweep(engine, passes, pass_work)
             gain = self._problem.bound - before
             is_rising = gain > _ASCENT_STALL * self._scale or passes < 8
             is_rising &= passes * pass_work < 2e8 or gain > _QUICK_ASCENT * self._scale
             is_rising &= passes < 512 and not self._is_from_grid
+            if is_rising and passes >= _PASSES_BEFORE_CORES and self._has_settled(decoded):
+                yield from self._solve_cores(is_early=True)
+                self.__dict__.pop("_reparametrisation", None)  # the ascent goes on
+            self._problem.may_be_easy &= passes < _PASSES_BEFORE_CORES
             passes *= 2
         self._take(self._reparametrisation.bound)
         yield self._overhead
+
+    def _has_settled(self, before: Ints | None) -> bool:
+        """Whether the last passes on a large model changed few labels. More would be wasted on the others."""
+        is_large = self._model.num_variables >= self._settings.fewest_for_early_cores
+        return is_large and float(np.mean(before != self._problem.decoded)) <= _SETTLED and not self._is_hard
 
     def _sweep(self, engine: Sequential, passes: int, pass_work: float) -> Steps:
         """A large model is decoded on the way too, since fusion gains from each new labelling."""
@@ -288,36 +305,42 @@ class _Stages:
         leaders = self._graph.components(factors)
         pieces = pieces_of(self._graph, leaders, variables, factors, self._settings.small_component)
         if len(pieces) > 1:
-            yield from self._solve_pieces(pieces, self._model.unary, self._model.constant, self._labels, {})
+            yield from self._solve_pieces(pieces, self._model.unary, self._model.constant, self._labels)
             self._is_done = True
 
-    def _solve_cores(self) -> Steps:
-        """Solve exactly where the labelling has reduced costs, and widen that until it fits the rest."""
+    def _solve_cores(self, is_early: bool = False) -> Steps:
+        """Solve exactly where the labelling has reduced costs, and widen that until it fits the rest.
+
+        Before the ascent has ended, that is done only if the region falls into small components.
+        """
         if self._route & (Route.PIECE | Route.ELIMINATED):
             return
         labels = self._labels
         if self._model.evaluate(labels)[0] == math.inf:
             return
         core = Core(self._graph, self._reparametrisation, self._settings, self._problem.tolerance)
-        known: dict[tuple[int, int], Subproblem] = {}
-        while core.widen(labels):
-            yield from self._solve_pieces(*core.subproblems(), labels, known)
+        has_grown = core.widen(labels) and (not is_early or core.is_scattered(*_EARLY_CORE))
+        while has_grown:
+            pieces, unary, rest = core.subproblems()
+            core.settle(pieces, (yield from self._solve_pieces(pieces, unary, rest, labels, core.num_solved)))
             yield self._overhead
+            has_grown = core.widen(labels)
 
     def _solve_pieces(
-        self, pieces: list[Piece], unary: Floats, rest: float, labels: Ints,
-        known: dict[tuple[int, int], Subproblem],
-    ) -> Steps:  # fmt: skip
-        """The minimum is at least `rest` plus the pieces' minima. Their labels are written into `labels`."""
-        pending, tolerance = [], self._problem.tolerance / (3 * len(pieces))
+        self, pieces: list[Piece], unary: Floats, rest: float, labels: Ints, others: int = 0
+    ) -> Generator[float, None, list[float]]:
+        """The minimum is at least `rest` plus the pieces' minima. Their labels are written into `labels`.
+
+        They share the tolerance with that many `others`. Returns a bound on each minimum.
+        """
+        problems = []
         for piece in pieces:
-            if piece.key not in known:
-                check_time()
-                problem = self._smaller(piece.model(self._model, unary), self._route | Route.PIECE)
-                known[piece.key], problem.tolerance = problem, tolerance
-                problem.offer(labels[piece.variables])
-                pending.append(problem.steps())
-        problems = [known[piece.key] for piece in pieces]
+            check_time()
+            problem = self._smaller(piece.model(self._model, unary), self._route | Route.PIECE)
+            problem.tolerance = self._problem.tolerance / (3 * (len(pieces) + others))
+            problem.offer(labels[piece.variables])
+            problems.append(problem)
+        pending = [problem.steps() for problem in problems]
         while True:
             work = _take_turns(pending, self._overhead)
             minima = []
@@ -328,7 +351,7 @@ class _Stages:
             self._take(bound, labels.copy())
             yield work
             if not pending:
-                return
+                return minima
 
     def _finish(self) -> Steps:
         """Branch, unless that takes a good part of the work that elimination would."""
