@@ -87,28 +87,30 @@ def from_networkx(
 
 def _add_edges(model: Model, graph: Any, numbers: dict[Hashable, int], default: ArrayLike | Cost) -> None:
     """Edges go in together if they share a cost, or have tables of one shape."""
-    alike: dict[object, list[tuple[tuple[int, int], Any, float]]] = {}
+    alike: dict[object, list[Any]] = {}  # flat, since a tuple for each edge would keep the collector busy
+    latest: object = object()
+    rows: list[Any] = []
     for tail, head, attributes in graph.edges(data=True):
         if tail == head:
             raise ValueError(f"node {tail!r} has an edge to itself; put that cost in its 'unary'")
         cost = attributes.get("cost", default)
-        key: object
-        if isinstance(cost, Cost):
-            key = cost
-        elif cost is default:
-            key = None
-        else:
-            key = as_numbers(cost, "cost").shape
-        pair = numbers[tail], numbers[head]
-        alike.setdefault(key, []).append((pair, cost, attributes.get("weight", 1.0)))
+        if cost is not latest:
+            latest, rows = cost, alike.setdefault(_kind_of(cost, default), [])
+        rows += numbers[tail], numbers[head], cost, attributes.get("weight", 1.0)
     for key, rows in alike.items():
-        pairs, costs, weights = zip(*rows, strict=True)
-        edges = np.array(pairs)
+        edges, costs, weights = np.stack([rows[0::4], rows[1::4]], axis=1), rows[2::4], rows[3::4]
         cost = costs if isinstance(key, tuple) else costs[0]
         if not isinstance(cost, Cost) and not graph.is_directed():
             cost = as_costs(cost, "cost")
             edges = _oriented(model, edges, cost)
         model.add_pairwise(edges, cost, weights)
+
+
+def _kind_of(cost: Any, default: ArrayLike | Cost) -> object:
+    """A cost such as Potts() itself, None for the default table, or else the table's shape."""
+    if isinstance(cost, Cost):
+        return cost
+    return None if cost is default else as_numbers(cost, "cost").shape
 
 
 def _oriented(model: Model, edges: Ints, tables: Floats) -> Ints:

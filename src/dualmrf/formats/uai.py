@@ -57,8 +57,6 @@ def read_uai(path: PathLike) -> Model:
     cursor = Cursor(parse_numbers(text.replace(header[1], "", 1), path))
     is_log = format_suffix(path) == ".lg"
     with naming(path):
-        if not is_log:
-            refuse_underflow(text)
         require_memory(MEMORY_PER_ENTRY * cursor.left, "building the tables")
         model = new_model(cursor.take(cursor.count("variables"), "the label counts"), cursor.left)
         scope_starts, orders = _read_blocks(cursor, cursor.count("factors"), "scope")
@@ -69,6 +67,8 @@ def read_uai(path: PathLike) -> Model:
         cursor.finish(path, "table")
         hint = "" if is_log else "; a file of logarithms must be named .LG"
         costs = costs_of_potentials(cursor.numbers[first : cursor.at], is_log, starts - first, hint)
+        if not is_log and costs.max(initial=0) == np.inf:
+            refuse_underflow(text)
         listing = FileFactors(model.num_labels, scopes, orders, cursor.numbers, starts, sizes)
         if header[1].upper() == "MARKOV":
             scopes = markov_scopes(whole_text, listing)

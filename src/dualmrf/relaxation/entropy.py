@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,7 +94,14 @@ def reweighted_entropy(
     own = 1 - np.bincount(join(blocks), np.repeat(weights, orders), model.num_variables)
     nodes = entropy_of(values, axis=-1)
     nodes = nodes.ravel() if model.mask is None else nodes[model.mask]
-    return float(own @ nodes + weights @ np.array([entropy_of(table) for table in factors]))  # type: ignore[arg-type]
+    return float(own @ nodes + weights @ _entropies_of(factors))
+
+
+def _entropies_of(tables: Sequence[Any]) -> Floats:
+    """Of each of many small tables, in few calls of NumPy."""
+    arrays = list(map(np.asarray, tables))
+    owners = np.repeat(np.arange(len(arrays)), np.array([each.size for each in arrays], np.int64))
+    return np.bincount(owners, entropy_of(join(arrays, float)[:, None], axis=1), len(arrays)).astype(float)
 
 
 def bethe_entropy(model: Model, probabilities: ArrayLike, factors: Sequence[ArrayLike | None]) -> float:
