@@ -6,7 +6,7 @@ import numpy as np
 
 import dualmrf as dm
 from benchmarks.common import DATA, fastest, geometric_mean, in_fresh_process, problems
-from benchmarks.message_passing import machine_scale
+from benchmarks.message_passing import THREADS, machine_scale
 
 PEER_MEMORY = 12 * 10**9
 PEER_CPU_SECONDS = 30
@@ -169,10 +169,10 @@ def soft_grids():
     for labels, peer_rows in (2, 500), (16, 50):
         unary, table = np.random.default_rng(0).normal(size=(500, 500, labels)), 1 - np.eye(labels)
         peer = in_fresh_process(peer_grid_sweep, unary[:peer_rows], table) * 500 / peer_rows
-        ours, as_table = (sweep_seconds(dm.grid(unary, cost), 40) for cost in (dm.Potts(), table))
-        yield {
-            "labels": labels,
-            "PGMax, ms": f"{1e3 * peer:.1f}",
-            "ours, ms": f"{1e3 * ours:.1f} ({peer / ours:.0f}x)",
-            "given as a table, ms": f"{1e3 * as_table:.1f} ({peer / as_table:.0f}x)",
-        }
+        row = {"labels": labels, "PGMax, ms": f"{1e3 * peer:.1f}"}
+        for title, cost in ("Potts", dm.Potts()), ("given as a table", table):
+            for threads in THREADS:
+                ours = sweep_seconds(dm.grid(unary, cost), 40, threads=threads)
+                column = f"{title}, {threads} thread{'s' * (threads > 1)}, ms"
+                row[column] = f"{1e3 * ours:.1f} ({peer / ours:.0f}x)"
+        yield row
