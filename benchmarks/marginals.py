@@ -124,18 +124,20 @@ def sweep_seconds(model, count, **keywords):
 
 
 def sweeps():
-    """a sweep of belief propagation on one thread, against libDAI's, scaled to this machine"""
+    """a sweep of belief propagation on one thread and two, against libDAI's, scaled to this machine"""
     scale, ratios = machine_scale(), []
     for name, row, model in problems("marginals.tsv"):
-        ours, peer = 1e3 * sweep_seconds(model, 1000, threads=1), scale * float(row["libdai_bp_ms_per_sweep"])
+        peer = scale * float(row["libdai_bp_ms_per_sweep"])
+        ours = np.array([1e3 * sweep_seconds(model, 1000, threads=threads) for threads in (1, 2)])
         ratios.append(peer / ours)
         yield {
             "model": name,
             "libDAI, ms": f"{peer:.3f}",
-            "ours, ms": f"{ours:.4f}",
-            "ratio": f"{ratios[-1]:.1f}x",
+            "ours, ms": "{:.4f}, {:.4f}".format(*ours),
+            "ratios": "{:.1f}x, {:.1f}x".format(*ratios[-1]),
         }
-    yield dict(enumerate(["geometric mean", "", "", f"{geometric_mean(ratios):.1f}x"]))
+    means = "{:.1f}x, {:.1f}x".format(*map(geometric_mean, np.transpose(ratios)))
+    yield dict(enumerate(["geometric mean", "", "", means]))
 
 
 def peer_grid_sweep(unary, table):
