@@ -1,4 +1,4 @@
-"""python -m benchmarks [TABLE ...]"""
+"""python -m benchmarks [TABLE ...], where paths:WORDS is a part of the table paths"""
 
 import sys
 
@@ -67,7 +67,7 @@ TABLES = {
     "time_limits": limits.time_limits,
     "memory_limits": limits.memory_limits,
     "paths": paths.paths,
-    "parsing": paths.parsing,
+    "parsing": paths.files.parsing,
     "accuracy": marginals.accuracy,
     "wide": marginals.wide,
     "junction": marginals.junction,
@@ -95,18 +95,19 @@ TABLES = {
 }
 
 if __name__ == "__main__":  # Dask's workers import this file too
-    if unknown := set(sys.argv[1:]) - set(TABLES):
+    wanted = [each.split(":") for each in sys.argv[1:] or TABLES]
+    if unknown := {name for name, *_ in wanted} - set(TABLES):
         sys.exit(f"No table {', '.join(unknown)}. The tables are {', '.join(TABLES)}.")
     if IS_SYNTHETIC:
         print("DUALMRF_DATA names no folder, so every data set below is a seeded stand-in for the real one.")
         if not DATA.is_dir():
             write_stand_ins(DATA)
-    for name in sys.argv[1:] or TABLES:
+    for name, *part in wanted:
         print(f"\n## {name}: {TABLES[name].__doc__}\n")
         if IS_SYNTHETIC and name in NEED_REAL_DATA:
             print("This table needs the real data.")
             continue
-        for number, row in enumerate(TABLES[name]()):
+        for number, row in enumerate(TABLES[name](*part)):
             if number == 0:
                 print("| " + " | ".join(row) + " |\n|" + "---|" * len(row))
             print("| " + " | ".join(map(str, row.values())) + " |", flush=True)
