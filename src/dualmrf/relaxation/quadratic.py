@@ -33,7 +33,7 @@ class ConvexRelaxation:
         self._matrix_parts: list[tuple[Floats, Floats]] = []
         self._linear = np.zeros(start.shape)  # apart from the unary costs, which may be inf
         for gaussian, cost in long_range.terms:
-            self._add_curvature(np.maximum(gaussian.row_sums() - gaussian.diagonal, 0), cost)
+            self._add_curvature(gaussian.degrees, cost)
         self.x = start / start.sum(axis=1, keepdims=True, dtype=float)
         self._product = self._times_hessian(self.x)
 

@@ -46,9 +46,14 @@ class Filter(abc.ABC):
         return sums
 
     @functools.cached_property
+    def degrees(self) -> Floats:
+        """(n,): the sum of A_ij over j ≠ i."""
+        return np.asarray(np.maximum(self.row_sums() - self.diagonal, 0))
+
+    @functools.cached_property
     def pair_total(self) -> float:
         """The sum of A_ij over all pairs i < j."""
-        return float(self.row_sums().sum() - self.diagonal.sum()) / 2
+        return float(self.degrees.sum()) / 2
 
 
 def blocks_of(count: int, width: int, granule: int = 1) -> list[slice]:

@@ -43,7 +43,9 @@ def simplices_of(features: Floats, threads: int) -> Simplices:
     in_ranges(place, count, threads)
     table = KeyTable(keys)
     check_memory(len(table.firsts) * (size + 1) * (64 + 8 * size), "the lattice of a fully connected term")
-    return Simplices(table.numbers, weights, *_corner_keys(keys[table.firsts], ranks[table.firsts], codes))
+    corners, steps = (np.empty((len(table.firsts), size + 1), kind) for kind in (np.int64, np.int8))
+    _list_corners(table.firsts, keys, ranks, codes, corners, steps)
+    return Simplices(table.numbers, weights, corners, steps)
 
 
 def neighbours_of(vertices: KeyTable, keys: Ints, size: int, threads: int) -> Ints:
@@ -74,13 +76,20 @@ def _basis(size: int) -> Floats:
     return np.asarray(np.sqrt(2 / 3) * (embedding[:-1] - embedding[-1]))
 
 
-def _corner_keys(keys: Ints, ranks: Ints, codes: Ints) -> tuple[Ints, Ints]:
-    """Each simplex's vertices' keys and its `steps`, both (simplices, d + 1)."""
-    count, size = ranks.shape
-    steps = np.full((count, size + 1), size, np.int8)
-    np.put_along_axis(steps, ranks, np.arange(size), axis=1)
-    moves = np.column_stack([keys - ranks @ codes[1], codes[0].take(steps[:, :-1])])
-    return np.cumsum(moves, axis=1, out=moves), steps
+@kernel
+def _list_corners(points: Ints, keys: Ints, ranks: Ints, codes: Ints, corners: Ints, steps: Ints) -> None:
+    """The vertices' keys and the `steps` of the simplices that hold these points."""
+    size = ranks.shape[1]
+    for simplex in range(len(points)):
+        key = keys[points[simplex]]
+        for axis in range(size):
+            rank = ranks[points[simplex], axis]
+            key -= rank * codes[1, axis]
+            steps[simplex, rank] = axis
+        corners[simplex, 0], steps[simplex, size] = key, size
+        for corner in range(size):
+            key += codes[0, steps[simplex, corner]]
+            corners[simplex, corner + 1] = key
 
 
 @kernel
