@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualmrf.certificate import round_off
-from dualmrf.certificate.results import Progress, Relaxed, Result
+from dualmrf.certificate.results import Names, Progress, Relaxed, Result
 from dualmrf.certificate.tracker import Tracker
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.factors.base import Ability
@@ -182,17 +182,19 @@ class Search(Tracker[_Labelling]):
     def result(self) -> Result:
         """The answer, once the run has ended."""
         labels = self.model.arrange(self.labels, -1)  # writeable, unlike a callback's
-        progress = dataclasses.replace(self._progress(), labels=labels)
+        return self._result_of(dataclasses.replace(self._progress(), labels=labels), self.model.naming)
+
+    def _result_of(self, progress: Progress, naming: Names) -> Result:
         self.run.record(progress)
         self.run.keep_informed(None)
         return Result(
-            **vars(progress),
+            **{field.name: getattr(progress, field.name) for field in dataclasses.fields(Progress)},
             status=self.proof() or self.run.status,
             method=self.method,
             history=self.run.history,
             relaxed=self.relaxed,
             state=self.state,
-            naming=self.model.naming,
+            naming=naming,
         )
 
     @functools.cached_property

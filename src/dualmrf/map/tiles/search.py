@@ -94,18 +94,7 @@ class TiledSearch(Search):
         self.raise_bound(bound - allowance, self.chained_sums(magnitude))
 
     def result(self) -> Result:
-        progress = self._progress()
-        self.run.record(progress)
-        self.run.keep_informed(None)
-        return Result(
-            **{field.name: getattr(progress, field.name) for field in dataclasses.fields(Progress)},
-            status=self.proof() or self.run.status,
-            method=self.method,
-            history=self.run.history,
-            relaxed=None,
-            state=None,
-            naming=Unnamed(),
-        )
+        return self._result_of(self._progress(), Unnamed())
 
     @property
     def _small_cost(self) -> float:
