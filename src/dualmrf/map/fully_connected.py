@@ -13,7 +13,7 @@ from dualmrf.certificate.round_off import sum_error
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.local.mean_field import ParallelField
 from dualmrf.map.search import Search, cheapest_labels
-from dualmrf.model.long_range import split_off_long_range
+from dualmrf.model.long_range import least_of_factors, split_off_long_range
 from dualmrf.relaxation.quadratic import ConvexRelaxation
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.rounding import sum_down
@@ -39,8 +39,7 @@ class FullyConnectedSearch:
     def run(self) -> None:
         """Returns when it has no more to add, unless the run ends first."""
         search, rest = self._search, self._rest
-        gain = search.model.with_unary(np.zeros(0)).largest_gain()
-        self._raise_bound(rest.constant - gain, _sum_of_minima(rest.unary, rest.max_labels))
+        self._raise_bound(least_of_factors(search.model), _sum_of_minima(rest.unary, rest.max_labels))
         if search.bound < math.inf:
             if search.energy < math.inf:  # the user's start
                 self._descend(self._rows_of(search.labels))
@@ -82,7 +81,7 @@ class FullyConnectedSearch:
         """Raise the bound, and return the relaxation's distributions."""
         search, rest = self._search, self._rest
         relaxation = ConvexRelaxation(rest.unary, self._long_range, start)
-        floor = rest.constant - rest.with_unary(np.zeros(0)).largest_gain()
+        floor = least_of_factors(rest)
         for _ in range(_MOST_RELAXED_STEPS):
             gap = relaxation.advance()
             constant, costs = relaxation.tangent()

@@ -121,6 +121,11 @@ def split_off_long_range(model: Model) -> tuple[Model, LongRange]:
     return rest, LongRange(cast(list[FullyConnectedGroup], groups), model.num_variables, model.max_labels)
 
 
+def least_of_factors(model: Model) -> float:
+    """A lower bound on any labelling's energy without its unary costs, but for round-off."""
+    return model.constant - model.with_unary(np.zeros(0)).largest_gain()
+
+
 def with_pairs_listed(model: Model) -> Model:
     """The same energy, with edges in place of the fully connected terms."""
     listed, groups = model.copy().without(_is_fully_connected)

@@ -11,7 +11,7 @@ from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.local.mean_field import LEAST_SHARE, MeanField, mean_field_of
 from dualmrf.factors.base import LARGEST_EXPANSION, Ability
 from dualmrf.factors.oracle import Oracle
-from dualmrf.model.long_range import split_off_long_range
+from dualmrf.model.long_range import LongRange, least_of_factors, split_off_long_range
 from dualmrf.model.lowering import Lowered
 from dualmrf.model.model import Model
 from dualmrf.probabilities.estimation import Estimation
@@ -39,9 +39,16 @@ class _Distributions(WarmStart):
 
 def mean_field(estimation: Estimation) -> None:
     """Naive mean field, for any model. Factors too wide for tables leave only a labelling's bound."""
+    _fit(estimation, *_split_or_finish(estimation))
+
+
+def _split_or_finish(estimation: Estimation) -> tuple[Model, LongRange]:
     if _has_no_label(estimation.model):
         estimation.finish_infeasible()
-    rest, long_range = split_off_long_range(estimation.model)
+    return split_off_long_range(estimation.model)
+
+
+def _fit(estimation: Estimation, rest: Model, long_range: LongRange) -> None:
     tables, oracles = _tables_and_oracles(rest)
     is_hard = any(group.data.max() == np.inf for group in tables.added_groups)
     if is_hard or oracles:
@@ -66,18 +73,18 @@ def _products(model: Model, rows: Floats) -> list[Floats | None]:
 def mean_field_between_bounds(estimation: Estimation) -> None:
     """The default for a large model with fully connected terms: mean field, and then an upper bound."""
     estimation.method = "mean-field"
+    rest, long_range = _split_or_finish(estimation)
     with estimation.run.at_most(0.8):
-        mean_field(estimation)
+        _fit(estimation, rest, long_range)
     if estimation.run.status in (Status.INTERRUPTED, Status.INFEASIBLE):
         return
-    rest, long_range = split_off_long_range(estimation.model)
-    least_of_factors = rest.constant - rest.with_unary(np.zeros(0)).largest_gain()
+    floor = least_of_factors(rest)
     relaxation = ConvexRelaxation(rest.unary, long_range, estimation.snapshot().rows)
     for _ in range(5):  # any of its tangents lies below the energy
         constant, costs = relaxation.tangent()
         minima = soft_minima(costs, rest.label_starts, 1.0)[0]
-        error = log_z_error(float(np.abs(minima).sum()) + abs(constant) + abs(least_of_factors), len(minima))
-        estimation.bound(upper=error - constant - least_of_factors - float(minima.sum()))
+        error = log_z_error(float(np.abs(minima).sum()) + abs(constant) + abs(floor), len(minima))
+        estimation.bound(upper=error - constant - floor - float(minima.sum()))
         check_time()
         relaxation.advance()
 
