@@ -6,6 +6,7 @@ import pytest
 import dualmrf as dm
 from dualmrf.map.anytime.settings import AutoSettings
 from dualmrf.map.auto import auto
+from dualmrf.map.band.class_cuts import Contests
 from dualmrf.map.band.solver import BandSolver
 from dualmrf.model.lazy_grid import LazyGrid
 from dualmrf.runtime.run import Limits, Run
@@ -67,3 +68,29 @@ def test_no_cut_keeps_its_old_prices_when_time_runs_out():
     solver.fix()
     fresh.fix()
     assert run.status == "time_limit" and (solver.labels == fresh.labels).all()
+
+
+@pytest.mark.parametrize("labels", [2, 9, 30])
+def test_classes_that_share_a_pass_get_their_own_costs(labels):
+    rng = np.random.default_rng(labels)
+    unary, prices = rng.integers(4, size=(200, 100, labels)).astype(float), rng.integers(2, size=labels) / 2
+    unary[..., 1:][rng.random((200, 100, labels - 1)) < 0.3] = np.inf
+    contests = Contests(LazyGrid.of(dm.grid(unary, dm.Potts())), prices, Limits())
+    costs = unary.reshape(-1, labels) + prices
+    for label in [*range(0, labels, 3), 1, 1]:
+        pairs = np.column_stack([np.delete(costs, label, axis=1).min(axis=1), costs[:, label]])
+        assert np.array_equal(contests.take(label), pairs - costs.min(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("keeps_flows", [False, True])
+@pytest.mark.parametrize("shape", [(700, 3), (530, 2, 2)])
+def test_the_optimum_survives_many_classes(shape, keeps_flows):
+    rng = np.random.default_rng(0)
+    truth = np.indices(shape)[0] // 12 % 12
+    model = dm.grid(2.0 * (truth[..., None] != np.arange(12)) + 3 * rng.random((*shape, 12)), dm.Potts(), 2)
+    solver = BandSolver(LazyGrid.of(model), Limits(), keeps_flows=keeps_flows)
+    solver.fix()
+    *_, (labels, _, is_optimal) = solver.finish(Run(Limits()), auto)
+    best = dm.minimize(model, settings=AutoSettings(fewest_for_band=np.inf))
+    assert is_optimal and best.status == "optimal" and len(solver.rest) < labels.size / 2
+    assert model.energy(labels.reshape(shape)) == pytest.approx(best.energy, rel=1e-12)

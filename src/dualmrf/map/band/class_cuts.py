@@ -15,16 +15,35 @@ from dualmrf.model.lazy_grid import LazyGrid
 from dualmrf.runtime.arrays import Bools, Floats, Ints
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.run import Limits, check_time
-from dualmrf.runtime.simd import entry, lesser
+from dualmrf.runtime.simd import entry, greater, lesser
 
 _MOST_LISTED = 0.2  # of the cells; past this, the whole grid's implicit arcs are quicker
+_MOST_PASSES = 8  # over all the costs, however many classes there are
+
+
+class Contests:
+    """The costs of the cuts on all cells. Classes share a pass, or the time would be quadratic in them."""
+
+    def __init__(self, grid: LazyGrid, prices: Floats, limits: Limits) -> None:
+        self._grid, self.prices = grid, prices
+        at_once = -(-grid.lattice.num_labels // _MOST_PASSES)
+        self._at_once = at_once if at_once > 1 and limits.has_memory(32 * at_once * grid.size) else 1
+        self._ready: dict[int, Floats] = {}
+
+    def take(self, label: int) -> Floats:
+        """As `_own_costs`, and the caller's to keep. Labels are best taken in ascending order."""
+        if label not in self._ready:
+            self._ready.clear()
+            labels = range(label, min(label + self._at_once, self._grid.lattice.num_labels))
+            self._ready.update(zip(labels, _own_costs(self._grid, None, self.prices, labels), strict=True))
+        return self._ready.pop(label)
 
 
 class ClassCut:
     """The cut of one class, on the `cells` where it is possible, or on all cells if those are many."""
 
     def __init__(
-        self, grid: LazyGrid, label: int, cells: Ints, labels: Ints, prices: Floats, limits: Limits
+        self, grid: LazyGrid, label: int, cells: Ints, labels: Ints, contests: Contests, limits: Limits
     ) -> None:
         """Other cells keep their `labels`, which later calls read again."""
         self._grid, self._label, self._labels = grid, label, labels
@@ -35,12 +54,12 @@ class ClassCut:
         if self.cells is None:
             limits.require_memory((24 + 8 * len(grid.weights)) * grid.size, "the cut")
             graph, edges = grid_graph(grid.size, grid.offsets), None
-            weights, unary = grid.weights.ravel(), self._own_costs(None, prices)
+            weights, unary = grid.weights.ravel(), contests.take(label)
         else:
             limits.require_memory((40 + 60 * len(grid.weights)) * len(cells), "the cut")
             edges, weights, unary = grid.border(cells, labels, self._table)
             graph = listed_graph(len(cells), edges)
-            unary += self._own_costs(cells, prices)
+            unary += self._own_costs(cells, contests.prices)
         weights = weights if self._cost == 1 else self._cost * weights.astype(float)
         self._cut = MinCut(graph, limits)
         self._cut.load(BinaryEnergy(graph, unary, weights, weights, edges))
@@ -66,14 +85,19 @@ class ClassCut:
             self._is_won = self._cut.labels()
         return self._is_won
 
-    def _own_costs(self, cells: Ints | None, prices: Floats) -> Floats:
-        """(cells, 2): that of the cheapest other label, and the class's. None stands for all cells."""
-        pairs = np.empty((self._grid.size if cells is None else len(cells), 2))
-        for chunk in self._grid.chunks(len(pairs)):
-            rows = self._grid.rows(chunk if cells is None else cells[chunk])
-            against_the_rest(rows, prices, self._label, pairs[chunk])
-            check_time()
-        return pairs
+    def _own_costs(self, cells: Ints, prices: Floats) -> Floats:
+        return np.asarray(_own_costs(self._grid, cells, prices, range(self._label, self._label + 1))[0])
+
+
+def _own_costs(grid: LazyGrid, cells: Ints | None, prices: Floats, labels: range) -> Floats:
+    """(labels, cells, 2): that of the cheapest other label, and the label's. None stands for all cells."""
+    count = grid.size if cells is None else len(cells)
+    pairs = np.empty((len(labels), count, 2))
+    for chunk in grid.chunks(count):
+        rows = grid.rows(chunk if cells is None else cells[chunk])
+        against_the_rest(rows, prices, labels.start, pairs, chunk.start)
+        check_time()
+    return pairs
 
 
 def _among(cells: Ints, wanted: Ints) -> Ints:
@@ -83,13 +107,17 @@ def _among(cells: Ints, wanted: Ints) -> Ints:
 
 
 @kernel
-def against_the_rest(rows: Floats, prices: Floats, own: int, pairs: Floats) -> None:
-    """Both costs are less the smaller, so that adding the edges' to them loses nothing."""
+def against_the_rest(rows: Floats, prices: Floats, first_label: int, pairs: Floats, first_cell: int) -> None:
+    """Fill (labels, cells, 2). Both costs are less the smaller, so that adding the edges' loses nothing."""
     width = rows.shape[1]
     for place in range(len(rows)):
-        others = np.inf
+        least = second = np.inf
         for label in range(width):
             cost = entry(rows, place * width + label) + entry(prices, label)
-            others = lesser(cost if label != own else np.inf, others)
-        rise = rows[place, own] + prices[own] - others
-        pairs[place, 0], pairs[place, 1] = max(-rise, 0), max(rise, 0)
+            second = lesser(greater(cost, least), second)
+            least = lesser(cost, least)
+        for number in range(len(pairs)):
+            own = entry(rows, place * width + first_label + number) + entry(prices, first_label + number)
+            at = first_cell + place
+            pairs[number, at, 0] = second - least if own == least else 0.0
+            pairs[number, at, 1] = own - least

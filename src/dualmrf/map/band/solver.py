@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmrf.certificate.round_off import sum_error
 from dualmrf.map.ascent import trws
-from dualmrf.map.band.class_cuts import ClassCut
+from dualmrf.map.band.class_cuts import ClassCut, Contests
 from dualmrf.map.band.dominance import find_band
 from dualmrf.map.band.rest import SolvedRest
 from dualmrf.map.search import Search
@@ -16,11 +16,13 @@ from dualmrf.model.lattice import Lattice
 from dualmrf.model.lazy_grid import LazyGrid
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Bools, Floats, Ints
-from dualmrf.runtime.regions import bounding_box
+from dualmrf.runtime.regions import bounding_box, grown
 from dualmrf.runtime.run import Limits, Run
 
 _FIRST_PASSES = 40
 _BOX_MARGIN = 8
+_MANY_CLASSES = 8  # with more, a box around each would cover every cell many times over
+_PICTURE_REACH, _VOLUME_REACH = 4, 1  # in cells
 _FEW_CELLS = 2000  # which are always solved to the end
 
 
@@ -103,9 +105,9 @@ class BandSolver:
         """Prove as many labels as the cuts can."""
         band, is_binary = self.band, self._grid.lattice.num_labels == 2
         labels, is_won = band.labels.copy(), np.zeros(self._grid.size, bool)
-        self.error = 0.0
+        self.error, contests = 0.0, Contests(self._grid, self.prices, self._limits)
         for label in self._contenders():
-            cut = self._cuts.get(label) or self._new_cut(label)
+            cut = self._cuts.get(label) or self._new_cut(label, contests)
             wins = cut.solve()
             self.error += cut.error
             if is_binary:
@@ -167,22 +169,24 @@ class BandSolver:
             if label in self._cuts or self.band.is_possible[:, label].any()
         ]
 
-    def _new_cut(self, label: int) -> ClassCut:
+    def _new_cut(self, label: int, contests: Contests) -> ClassCut:
         cells = self.band.cells[self.band.is_possible[:, label]]
         if not self._keeps_flows and self._grid.lattice.num_labels > 2:
             cells = self._near_own(cells, label)
-        cut = ClassCut(self._grid, label, cells, self.band.labels, self.prices, self._limits)
+        cut = ClassCut(self._grid, label, cells, self.band.labels, contests, self._limits)
         if self._keeps_flows:
             self._cuts[label] = cut
         return cut
 
     def _near_own(self, cells: Ints, label: int) -> Ints:
-        """Those in a box around where the class is cheapest. It would seldom win others, and need not try."""
+        """Those around where the class is cheapest. It would seldom win others, and need not try."""
         if len(cells) < _FEW_CELLS:
             return cells
         is_own = (self.band.labels == label).reshape(self._grid.lattice.shape)
         is_near = np.zeros_like(is_own)
-        is_near[bounding_box(is_own, _BOX_MARGIN)] = True
+        box, axes = bounding_box(is_own, _BOX_MARGIN), tuple(range(is_own.ndim))
+        reach = _PICTURE_REACH if is_own.ndim < 3 else _VOLUME_REACH
+        is_near[box] = grown(is_own[box], reach, axes) if len(self._classes) > _MANY_CLASSES else True
         near = cells[is_near.ravel()[cells]]
         return near if len(near) else cells
 

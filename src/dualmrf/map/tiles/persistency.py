@@ -77,7 +77,7 @@ def _fix_classes(cut: MinCut, energy: BinaryEnergy, unary: Floats, pull: Floats,
     error = 0.0
     for label in sorted(present_labels(unary.argmin(axis=1))):
         check_time()
-        against_the_rest(unary, np.zeros(unary.shape[1]), label, energy.unary)
+        against_the_rest(unary, np.zeros(unary.shape[1]), label, energy.unary[None], 0)
         cut.load(energy, prices=pull)
         cut.solve()
         labels[cut.labels()] = label
