@@ -12,7 +12,8 @@ from dualmrf.imaging import areas, nesting
 from dualmrf.imaging.evidence import Evidence, labels_of
 from dualmrf.imaging.refining import refined_probabilities
 from dualmrf.imaging.scene import Scene
-from dualmrf.imaging.solving import GridSolver
+from dualmrf.imaging.solving import SLACK, GridSolver
+from dualmrf.map.anytime.settings import AutoSettings
 from dualmrf.map.api import minimize
 from dualmrf.map.band.counts import CountCosts
 from dualmrf.map.band.plain_grids import MOST_LEFT
@@ -28,7 +29,7 @@ from dualmrf.runtime.run import Limits, Run, Status
 _Labelled = TypeVar("_Labelled", bound=Progress)
 
 _MOST_FOR_ONE_AREA = 3e6  # cells of two classes, up to which `minimize` gets the area, and can prove more
-_ALWAYS_LISTED = 50_000  # cells that cuts leave open
+_ALWAYS_LISTED = 200_000  # costs of the cells that cuts leave open
 _BYTES_PER_DUAL = 8  # with the whole model, for each cell, label and direction
 
 
@@ -86,11 +87,7 @@ class SegmentationProblem:
         result = None if self._earlier or (is_binary and has_one_area) else self._solve_lazily(run)
         is_stuck = result is not None and result.energy == np.inf and result.status == Status.CONVERGED
         if result is None or is_stuck:  # greedy repair can miss the hard limits, above all with `inside`
-            left = None if limits.time_limit is None else max(run.seconds_left, 0)
-            result = minimize(
-                self.model(), time_limit=left, threads=limits.threads, callback=tell, start=self._earlier
-            )
-            self._earlier = result if self._keeps_flows else None
+            result = self._solve_whole(run, tell)
         self._labels = result.labels
         return self._with_classes(result)
 
@@ -168,6 +165,26 @@ class SegmentationProblem:
             run.keep_informed(None)
         return self._result(progress(), status, run)
 
+    def _solve_whole(self, run: Run, callback: Callable[[Progress], object] | None) -> Result:
+        """A large model of several classes may stop at the same gap as a large rest.
+
+        Without a time limit it also stops when TRW-S stalls. Later stages take far longer for little gain.
+        """
+        count, is_timed = self.grid.lattice.num_labels, run.limits.time_limit is not None
+        is_large = count > 2 and self.grid.size * count > _ALWAYS_LISTED
+        ends_early = is_large and not is_timed and not self._areas and self._parents is None
+        result = minimize(
+            self.model(),
+            settings=AutoSettings(most_grid_duals=0) if ends_early else AutoSettings(),
+            tol=SLACK if is_large else None,
+            time_limit=max(run.seconds_left, 0) if is_timed else None,
+            threads=run.limits.threads,
+            callback=callback,
+            start=self._earlier,
+        )
+        self._earlier = result if self._keeps_flows else None
+        return result
+
     def _result(self, last: Progress, status: Status, run: Run) -> Result:
         run.record(last)
         count = self.grid.lattice.num_labels
@@ -184,7 +201,7 @@ class SegmentationProblem:
 
     def _suits_whole_model(self, left: int, is_precise: bool, limits: Limits) -> bool:
         size, lattice = self.grid.size, self.grid.lattice
-        is_nearly_done = is_precise and left <= max(MOST_LEFT * size, _ALWAYS_LISTED)
+        is_nearly_done = is_precise and left <= max(MOST_LEFT * size, _ALWAYS_LISTED / lattice.num_labels)
         if self._areas or self._parents is not None or is_nearly_done:
             return False
         return limits.has_memory(2 * _BYTES_PER_DUAL * size * lattice.num_labels * len(lattice.offsets))

@@ -17,7 +17,7 @@ from dualmrf.model.lazy_grid import LazyGrid
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.run import Limits, Run, Status
 
-_SLACK = 2e-4  # the share of the energy that a large rest may leave as the gap
+SLACK = 2e-4  # the share of the energy that a large rest may leave as the gap
 _MARGIN = 2.0  # by which prices may change before the band is found again
 _MOST_PRICES = 30
 _MOST_CANCELLED = 1e4  # times the energy: once that much was added and taken away, it is summed anew
@@ -103,7 +103,7 @@ class GridSolver:
         if self._search:
             self._search.restart(self.prices)
         for _ in range(_MOST_PRICES):
-            slack = _SLACK * self._accounts.energy
+            slack = SLACK * self._accounts.energy
             for outcome in self._solver.finish(run, auto, slack, is_thorough=self._search is None):
                 energy, counts = self._take(outcome, run)
                 report()
