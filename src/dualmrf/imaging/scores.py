@@ -1,5 +1,6 @@
 """A network's output as unary costs, read in its own type and resolution and only where they are needed."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +47,7 @@ class Scores:
                 if isinstance(cells, slice) or not self._rows.flags.c_contiguous
                 else self._rows.take(cells, axis=0)
             )
-            return self.to_costs(rows.astype(np.float32, order="C"))
+            return self.to_costs(_single_floats(rows))
         numbers = np.arange(cells.start, cells.stop) if isinstance(cells, slice) else cells
         values = np.empty((len(numbers), self.num_channels), np.float32)
         own_shape, shape = (np.array((1, *each)[-3:]) for each in (self._own_shape, self._shape))
@@ -83,7 +84,7 @@ class Scores:
         """The labels, in the scores' own shape, if they show no doubt anywhere, as a mask does."""
         labels = np.empty(len(self._rows), np.min_scalar_type(self.num_classes - 1))
         for first in range(0, len(labels), _CHUNK):
-            costs = self.to_costs(self._rows[first : first + _CHUNK].astype(np.float32, order="C"))
+            costs = self.to_costs(_single_floats(self._rows[first : first + _CHUNK]))
             if ((costs > _CERTAIN) & (costs < -math.log(_CERTAIN))).any():
                 return None
             labels[first : first + _CHUNK] = costs.argmin(axis=1)
@@ -204,6 +205,20 @@ def _sample(values: Array) -> Floats:
     return values[cells].astype(np.float32)
 
 
+def _single_floats(rows: Array) -> Floats:
+    """A copy in float32 and in C order. NumPy widens half floats slowly, so those are looked up."""
+    if rows.dtype != np.float16:
+        return rows.astype(np.float32, order="C")
+    singles = np.empty(rows.shape, np.float32)
+    _look_up(_all_half_floats(), rows.flatten().view(np.uint16), singles.ravel())
+    return singles
+
+
+@functools.cache
+def _all_half_floats() -> Floats:
+    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
 def _extremes(values: Array) -> tuple[float, float]:
     """The least and the greatest, or NaN. Half floats are slow to compare, but order as their bits do."""
     if values.dtype == np.float16 and (top := values.view(np.uint16).max(initial=0)) < 0x8000:
@@ -244,6 +259,12 @@ def _minus_log_softmax(rows: Floats) -> Floats:
     log_sums = np.log(np.einsum("cl->c", np.exp(rows)))
     np.minimum(np.subtract(log_sums[:, None], rows, out=rows), _HIGHEST_COST, out=rows)
     return rows
+
+
+@kernel
+def _look_up(table: Floats, places: Ints, values: Floats) -> None:
+    for at in range(len(places)):
+        values[at] = table[places[at]]
 
 
 @kernel
