@@ -104,6 +104,7 @@ def test_conllu_keeps_its_form(run):
         ("\n\n", "", 2, "holds no tokens"),
         (TEXT, "--columns 1,3", 2, "--columns others"),
         (TEXT, "--pixels 9", 2, "--pixels is for pictures"),
+        (TEXT, "b.txt", 2, "a tagger learns from one CoNLL file"),
         (TEXT.replace("B-LOC", "I-LOC"), "--allowed BIO", 2, "line 4 breaks BIO"),
         (TEXT.replace("B-LOC", "I-LOC"), "", 0, "line 4 of a.txt breaks BIO"),
     ],

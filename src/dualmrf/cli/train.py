@@ -64,7 +64,7 @@ def train_command(
     from dualmrf.cli.case_files import case_files
     from dualmrf.cli.tagger import TaggedFile
     from dualmrf.cli.training_set import TrainingFiles
-    from dualmrf.formats.folders import paired_pictures
+    from dualmrf.formats.folders import is_picture, paired_pictures
     from dualmrf.imaging.training_tiles import usual_l2
     from dualmrf.learning.estimator import CRF
 
@@ -83,6 +83,11 @@ def train_command(
             crf.set_params(l2=_TEXT_L2 if l2 is None else l2, allowed=text.scheme)
             fit(text.inputs, text.labels, recipe=text.recipe)
         else:
+            if images.is_file() and not is_picture(images):
+                raise ValueError(
+                    f"{images} is not a picture, so no masks can follow it; a tagger learns from one CoNLL "
+                    "file, so join several into one first"
+                )
             options.refuse("is for CoNLL files", columns=columns, label_column=label_column, allowed=allowed)
             if pixels and (extras or probabilities or logits or local):
                 raise ValueError("--pixels is for plain pictures, without --local or further channels")
