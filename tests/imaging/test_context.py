@@ -9,6 +9,9 @@ from scipy import ndimage
 from scipy.special import expit, softmax
 
 import dualmrf as dm
+from dualmrf.imaging import context
+from dualmrf.imaging.appearance import ColourModel
+from dualmrf.imaging.intensities import quantiles
 
 
 def spoked(seed=0, channels=3, side=96):
@@ -126,3 +129,43 @@ def test_one_thread_corrects_the_scores_if_so_asked():
         "assert threading.active_count() == 1",
     ]
     subprocess.run([sys.executable, "-c", ";".join(lines)], check=True)
+
+
+@pytest.mark.parametrize("looks", range(5))
+def test_corrections_are_given_up_whenever_time_runs_out(looks, monkeypatch):
+    image, _, logits = spoked()
+    times = iter([-np.inf] * looks)
+    monkeypatch.setattr(context, "clock", lambda: next(times, 1e300))
+    limited = dm.Segmenter(image, logits=logits, time_limit=1)
+    expected = dm.Segmenter(image, logits=logits, **({} if looks == 4 else {"long_range": 0, "colours": 0}))
+    assert np.array_equal(limited.model.unary, expected.model.unary)
+
+
+def test_the_time_limit_of_segment_covers_the_corrections():
+    image, _, logits = spoked()
+    result = dm.segment(image, logits=logits, time_limit=0)
+    assert result.status == "time_limit" and (result.labels == (logits > 0)).all()
+
+
+@pytest.mark.parametrize("hint", [{"area": {9: 10}}, {"inside": {1: 9}}, {"inside": {9: 1}}])
+def test_an_unknown_class_is_told_apart_from_those_that_are_left_out(hint):
+    image, _, odds = spoked()
+    with pytest.raises(ValueError, match="class 9, but the scores have the classes 0 to 3"):
+        dm.segment(image, logits=np.dstack([0 * odds, odds, odds - 1, odds - 2]), **hint)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_colour_histograms_are_blurred_by_a_gaussian(channels):
+    pixels = np.random.default_rng(0).random((30, 30, channels), np.float32) ** 3
+    model = ColourModel(pixels, np.zeros((30, 30), int))
+    counts = np.bincount(model._bins, minlength=np.prod(model._shape)).reshape(model._shape)
+    density = ndimage.gaussian_filter(counts / 900, len(counts) / 50).ravel()[model._bins]
+    costs = model.costs(np.zeros((30, 30), int), 1)(slice(None))[:, 0]
+    assert np.exp(-costs) == pytest.approx(density + 0.01 / counts.size, rel=1e-5)
+
+
+def test_quantiles_are_those_of_numpy():
+    for count in 1, 2, 7, 100:
+        values = np.random.default_rng(count).random((count, 3))
+        for shares in 0.5, [0, 0.31, 1]:
+            assert quantiles(values, shares) == pytest.approx(np.quantile(values, shares, axis=0))

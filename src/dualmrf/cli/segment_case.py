@@ -1,14 +1,12 @@
 """Segmenting one image for the command: from its files to its mask, further outputs and sizes."""
 
-import dataclasses
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmrf.certificate.results import Progress, Result
+from dualmrf.certificate.results import Result
 from dualmrf.cli import segment_words
 from dualmrf.cli.results import print_result
 from dualmrf.cli.segment_inputs import read_inputs
@@ -16,13 +14,12 @@ from dualmrf.formats import images, stores
 from dualmrf.formats.picture import Picture, Voxel
 from dualmrf.imaging.appearance import with_channels
 from dualmrf.imaging.areas import Area
-from dualmrf.imaging.segmenter import Segmenter
+from dualmrf.imaging.segment import segment_in_memory
 from dualmrf.plotting.overlay import overlay
 from dualmrf.runtime.arrays import Array, Ints
-from dualmrf.runtime.clock import clock
 from dualmrf.runtime.display import live_progress, say
 from dualmrf.runtime.files import has_suffix
-from dualmrf.runtime.run import Status
+from dualmrf.runtime.run import Limits, Status
 
 
 class Case(NamedTuple):
@@ -85,7 +82,8 @@ def segment_case(case: Case, settings: Settings) -> Outcome:
     _check_suffixes(case.outputs, image.num_axes)
     voxel, keywords = voxel_for(image, settings), hints | keywords_for(image, settings)
     with live_progress("segmenting", "iteration", "energy", "lower_bound", "gap") as show:
-        segmenter, result = solve_in_memory(image, keywords, settings.time_limit, settings.threads, show)
+        limits = Limits(time_limit=settings.time_limit, threads=settings.threads)
+        segmenter, result = segment_in_memory(image.values, keywords, limits, show)
     if result.status == Status.INTERRUPTED and has_suffix(case.outputs["mask"], stores.SUFFIXES):
         say(f"interrupted: {case.outputs['mask']} was not written")
         raise KeyboardInterrupt
@@ -106,18 +104,6 @@ def segment_case(case: Case, settings: Settings) -> Outcome:
     outcome = Outcome(result, cells, voxel.millimetres if voxel else None)
     warn_if_empty(outcome, settings)
     return outcome
-
-
-def solve_in_memory(
-    image: Picture, keywords: dict[str, Any], seconds: float | None, threads: int | None,
-    show: Callable[[Progress], object],
-) -> tuple[Segmenter, Result]:  # fmt: skip
-    """The time limit and the result's seconds count the set-up."""
-    began = clock()
-    segmenter = Segmenter(image.values, keeps_flows=False, threads=threads, **keywords)
-    left = None if seconds is None else max(seconds - (clock() - began), 0)
-    result = segmenter.solve(time_limit=left, threads=threads, callback=show)
-    return segmenter, dataclasses.replace(result, seconds=clock() - began)
 
 
 def check_labelled(result: Result, is_tiled: bool = False) -> None:

@@ -21,6 +21,7 @@ from dualmrf.formats.picture import Picture
 from dualmrf.formats.store_drafts import Workplace, workplace_for
 from dualmrf.formats.store_writing import StoreDraft
 from dualmrf.formats.stores import Store
+from dualmrf.imaging.segment import segment_in_memory
 from dualmrf.imaging.tiled_segmenting import TiledSegmenter, is_large, refused_hint, segment_tiles
 from dualmrf.model.tiled.evaluation import count_labels
 from dualmrf.runtime.chunked import as_dask
@@ -153,17 +154,14 @@ class _Parts:
     def _solve(self, time: int, seconds: float | None, client: Any, show: Steps) -> tuple[Result, int]:
         image, keywords = self._inputs(time) if time else (self._image, self._keywords)
         settings, began = self._settings, clock()
+        limits = Limits(time_limit=seconds, threads=settings.threads)
         if not self._is_tiled:
-            segmenter, result = whole.solve_in_memory(
-                image, keywords, seconds, settings.threads, show.solving
-            )
+            segmenter, result = segment_in_memory(image.values, keywords, limits, show.solving)
             return result, segmenter.num_classes
         notes = self._place.notes / str(time)
         notes.mkdir(parents=True, exist_ok=True)
         tiled = TiledSegmenter(image.values, settings.tile, **keywords)
-        result = segment_tiles(
-            tiled, Limits(time_limit=seconds, threads=settings.threads), show.solving, client, notes
-        )
+        result = segment_tiles(tiled, limits, show.solving, client, notes)
         return dataclasses.replace(result, seconds=clock() - began), tiled.num_classes
 
     def _write(self, time: int, labels: Any, num_classes: int, client: Any, show: Steps) -> None:

@@ -1,13 +1,15 @@
 """An image's channels, and the colour histograms of its classes (Boykov and Jolly 2001)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.checks import as_numbers
-from dualmrf.imaging.intensities import sample_of, stretched
+from dualmrf.imaging.intensities import quantiles, sample_of, stretched
 from dualmrf.imaging.thin_parts import thin_parts
 from dualmrf.model.lazy_grid import Cells
 from dualmrf.runtime.arrays import Floats, Ints, first_index
@@ -73,7 +75,7 @@ class ColourModel:
             colours, of_objects = colours @ components, of_objects @ components
         self._shape = (_BINS[colours.shape[1]],) * colours.shape[1]
         # A few extreme pixels must not squeeze the rest into one bin, unless they are the object.
-        ends = np.vstack([np.percentile(sample_of(colours), [0.05, 99.95], axis=0), of_objects])
+        ends = np.vstack([quantiles(sample_of(colours), [0.0005, 0.9995]), of_objects])
         low, high = ends.min(axis=0), ends.max(axis=0)
         scales = self._shape[0] / np.where(high > low, high - low, 1e-6)
         self._bins = np.zeros(len(colours), np.uint16)
@@ -114,11 +116,27 @@ class ColourModel:
         return costs
 
     def _class_costs(self, bins: Ints, weights: Floats | None = None) -> Floats:
-        from scipy.ndimage import gaussian_filter  # slow to import
-
-        counts = np.bincount(bins, weights, minlength=int(np.prod(self._shape))).astype(float)
-        density = gaussian_filter(counts.reshape(self._shape), self._shape[0] / 50).ravel()
+        side = self._shape[0]
+        density = np.bincount(bins, weights, minlength=side ** len(self._shape)).astype(float)
+        for _ in self._shape:  # each product blurs the last axis, which then becomes the first
+            planes = density.reshape(-1, *self._shape[-2:])  # too small for BLAS to wake its threads
+            density = (planes @ _blur(side)).reshape(-1, side).T.ravel()
         return np.asarray(-np.log(density / max(density.sum(), 1) + _STRAY / len(density)))
+
+
+@functools.cache
+def _blur(side: int) -> Floats:
+    """(side, side): a Gaussian along one axis of a histogram, reflected at its ends."""
+    width = side / 50
+    steps = np.arange(-round(4 * width), round(4 * width) + 1)
+    weights = np.exp(-((steps / width) ** 2) / 2)
+    padded = np.pad(np.eye(side), [(steps[-1], steps[-1]), (0, 0)], "symmetric")
+    return np.asarray(sliding_window_view(padded, len(steps), axis=0) @ (weights / weights.sum()))
+
+
+def _quartiles(colours: Floats) -> Floats:
+    """(2, channels): the first and the third, each of which occurs."""
+    return np.sort(colours, axis=0)[[round(share * (len(colours) - 1)) for share in (0.25, 0.75)]]
 
 
 def _near_the_objects(colours: Floats, labels: Ints) -> tuple[Floats, Floats]:
@@ -128,10 +146,10 @@ def _near_the_objects(colours: Floats, labels: Ints) -> tuple[Floats, Floats]:
     """
     members = (np.flatnonzero(labels == label) for label in range(1, labels.max() + 1))
     samples = [colours[sample_of(cells)] for cells in members if len(cells)] or [sample_of(colours)]
-    quartiles = np.vstack([np.percentile(each, [25, 75], axis=0, method="nearest") for each in samples])
+    quartiles = np.vstack([_quartiles(each) for each in samples])
     low, high = quartiles.min(axis=0), quartiles.max(axis=0)
     steps = np.abs(sample_of(colours[1:]) - sample_of(colours[:-1]))
-    noise = float(np.median(steps[steps > 0])) if steps.any() else 1.0
+    noise = float(quantiles(steps[steps > 0], 0.5)) if steps.any() else 1.0
     centre = (low + high) / 2
     scale = _NEAR * max(float((high - low).max()), noise)
     if colours.max() - colours.min() <= scale:  # as in most photographs: no colour is far

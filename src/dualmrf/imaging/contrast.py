@@ -155,5 +155,6 @@ def usual_contrast(sample: Floats, is_measured: Array | None = None) -> float:
         sample = sample[is_measured]  # and otherwise it is a drawing, where flat areas are the rule
     if not sample.any():
         return 0.0
-    decile = np.quantile(sample[sample > 0], 0.9, method="lower")
+    ordered = np.sort(sample[sample > 0])
+    decile = ordered[int(0.9 * (len(ordered) - 1))]
     return max(float(np.minimum(sample, _STRONGEST_EDGE * decile).mean()), LEAST_CONTRAST)

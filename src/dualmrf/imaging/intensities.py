@@ -1,6 +1,7 @@
 """The scale of an image's values, measured so that hot pixels and a scanner's padding do not set it."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dualmrf.runtime.arrays import Array, Floats, Ints
 from dualmrf.runtime.regions import neighbour_pairs
@@ -17,6 +18,13 @@ def sample_of(rows: Array) -> Array:
 def sampled_places(count: int) -> Ints:
     """The positions of the rows that `sample_of` takes from that many."""
     return np.arange(0, count, count // _SAMPLE | 1)
+
+
+def quantiles(values: Floats, shares: ArrayLike) -> Floats:
+    """Along the first axis, as `np.quantile` gives them. A vectorised sort is quicker than its selection."""
+    ordered, places = np.sort(values, axis=0), np.multiply(shares, len(values) - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return np.asarray(below + ((above - below).T * (places % 1)).T)
 
 
 def usual_range(image: Array) -> tuple[float, float]:

@@ -40,10 +40,19 @@ def segment(
     if any(each is not None for each in (client, tile, checkpoint)) or is_too_large(image, hints):
         result = segment_tiles(TiledSegmenter(image, tile, **hints), limits, callback, client, checkpoint)
     else:
-        segmenter = Segmenter(image, keeps_flows=False, threads=threads, **hints)
-        left = None if time_limit is None else max(time_limit - (clock() - began), 0)
-        result = segmenter.solve(time_limit=left, threads=threads, callback=callback)
+        result = segment_in_memory(image, hints, limits, callback)[1]
     return dataclasses.replace(result, seconds=clock() - began)
+
+
+def segment_in_memory(
+    image: ArrayLike, hints: Mapping[str, Any], limits: Limits, callback: Callable[[Progress], object] | None
+) -> tuple[Segmenter, Result]:
+    """The time limit and the result's seconds count the set-up."""
+    began, seconds = clock(), limits.time_limit
+    segmenter = Segmenter(image, keeps_flows=False, threads=limits.threads, time_limit=seconds, **hints)
+    left = None if seconds is None else max(seconds - (clock() - began), 0)
+    result = segmenter.solve(time_limit=left, callback=callback)
+    return segmenter, dataclasses.replace(result, seconds=clock() - began)
 
 
 def is_too_large(image: Any, hints: Mapping[str, Any]) -> bool:

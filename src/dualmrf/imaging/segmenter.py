@@ -5,6 +5,7 @@ From a box, cuts and colour models take turns, as in GrabCut (Rother, Kolmogorov
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -63,6 +64,7 @@ class Segmenter:
         has_channels: by default, a last axis of up to 4 is taken for channels.
         keeps_flows: False saves memory, and makes each stroke as slow as the first solve.
         threads: for correcting the scores, and the default of `solve`. All cores by default.
+        time_limit: the seconds after which correcting the scores is given up, and they are taken as they are.
     """
 
     def __init__(
@@ -87,7 +89,10 @@ class Segmenter:
         has_channels: bool | None = None,
         keeps_flows: bool = True,
         threads: int | None = None,
+        time_limit: float | None = None,
     ) -> None:
+        Limits(time_limit=time_limit)  # refuses a bad one
+        deadline = math.inf if time_limit is None else clock() + time_limit
         sources = {"probabilities": probabilities, "logits": logits, "labels": labels, "classes": classes}
         given = [name for name, value in sources.items() if value is not None]
         if len(given) > 1:
@@ -111,7 +116,7 @@ class Segmenter:
         self._threads = threads
         with on_threads(threads):
             self._context = self._context_for(long_range, colours, smoothing, named)
-            found = self._context.evidence(self._known) if self._context else found
+            found = self._context.evidence(self._known, deadline) if self._context else found
         self._evidence = found or self._fit_classes(classes or 0, smoothing)
         weights = scene.weights(smoothing, has_contrast=classes is None)
         if kind == "scores" and len(scene.shape) == 2:  # a volume's smoothing is too weak to need it
@@ -270,6 +275,11 @@ class Segmenter:
             check_number(name, weights[-1], 0)
         if self._scores is None or not any(weights) or self._scene.size == 1:
             return None
+        if missing := [each for each in named if each not in range(self.num_classes)]:
+            raise ValueError(
+                f"area or inside names the class {missing[0]!r}, "
+                f"but the scores have the classes 0 to {self.num_classes - 1}"
+            )
         return Context(self._scene, self._scores, Weights(*np.minimum(weights, 1e6).tolist()), named)
 
     def _can_add(self, number: int) -> bool:

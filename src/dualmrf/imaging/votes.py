@@ -12,6 +12,7 @@ import numpy as np
 from dualmrf.factors.gaussian.permutohedral import Permutohedral
 from dualmrf.factors.gaussian.separable import SeparableFilter
 from dualmrf.imaging.appearance import principal_axes
+from dualmrf.imaging.intensities import quantiles
 from dualmrf.imaging.scene import Scene
 from dualmrf.imaging.scores import Scores
 from dualmrf.runtime.arrays import Floats, Ints
@@ -45,7 +46,7 @@ class Votes:
         self._axes = principal_axes(self._pixels[self.voters]) if self._pixels.shape[1] > 3 else None
         counted = self.voters[self.is_counted]
         noise = np.abs(self._colours(counted) - self._colours(np.maximum(counted - 1, 0)))
-        self._likeness = max(_LIKENESS, float(np.median(noise)) if noise.size else 0)
+        self._likeness = max(_LIKENESS, float(quantiles(noise.ravel(), 0.5)) if noise.size else 0)
         self._alike = Permutohedral(self._features(self.voters))
         self._near = SeparableFilter(self._counts, (self._steps * shape / counts).tolist())
 
@@ -59,14 +60,17 @@ class Votes:
         self._near.add_rows(self._near.spread(ballots), slice(0, len(ballots)), 1.0, sums)
         self._usual = sums[:, : self._classes] / np.maximum(sums[:, self._classes, None], 1e-20)
 
-    def of_voters(self) -> Floats:
+    def of_voters(self, chosen: slice = slice(None)) -> Floats:
         """(voters, classes), between -1 and 1."""
-        sums = np.zeros((len(self.voters), self._nodes.shape[1]), np.float32)
-        self._alike.add_rows(self._nodes, slice(None), 1.0, sums)
-        return self._excess(self.voters, sums, self._usual)
+        sums = np.zeros((len(self.voters[chosen]), self._nodes.shape[1]), np.float32)
+        self._alike.add_rows(self._nodes, chosen, 1.0, sums)
+        return self._excess(self.voters[chosen], sums, self._usual[chosen])
 
-    def at(self, cells: Ints) -> Floats:
-        """(cells, classes), likewise."""
+    def at(self, chunk: slice) -> Floats:
+        """(cells, classes), likewise. In a small picture all cells vote, so their places are known."""
+        if len(self.voters) == len(self._pixels):
+            return self.of_voters(chunk)
+        cells = np.arange(chunk.start, chunk.stop)
         usual = Scores(self._usual.reshape(*self._counts, -1), self._shape, lambda rows: rows).costs(cells)
         return self._excess(cells, self._alike.rows_at(self._nodes, self._features(cells)), usual)
 
