@@ -1,5 +1,6 @@
 """Segmenting large volumes, editing, and classes without supervision."""
 
+import functools
 import time
 import tracemalloc
 
@@ -88,7 +89,9 @@ def strokes():
     )
     corners = rng.integers(20, 460, (8, 2))
     lines = [(np.s_[y : y + 30, x : x + 4], number % 4) for number, (y, x) in enumerate(corners)]
-    cases = [("a photograph, 4 classes", dm.Segmenter(astronaut(), scribbles=marks), lines)]
+    cases = [
+        ("a photograph, 4 classes", functools.partial(dm.Segmenter, astronaut(), scribbles=marks), lines)
+    ]
     blobs = ndimage.gaussian_filter(rng.normal(size=(128,) * 3), 8) > 0
     dabs = [
         (np.s_[z, y : y + 12, x : x + 3], number % 2)
@@ -97,15 +100,22 @@ def strokes():
     for name, noise in ("sure", 0.1), ("noisy", 0.6):
         image = blobs + noise * rng.normal(size=blobs.shape)
         logits = (image - 0.5) / noise**2 / (12 if noise < 0.5 else 1)
-        cases.append((f"2 million voxels, {name}", dm.Segmenter(image, logits=logits), dabs))
-    for name, editor, drawn in cases:
+        cases.append(
+            (f"2 million voxels, {name}", functools.partial(dm.Segmenter, image, logits=logits), dabs)
+        )
+    for name, new_editor, drawn in cases:
+        editor = new_editor(threads=2)
         peer = _peer_strokes(editor.model, drawn) if editor.num_classes == 2 else None
-        seconds, result = _strokes(editor, drawn)
+        one = _strokes(new_editor(threads=1), drawn)[0]
+        two, result = _strokes(editor, drawn)
         cold = dm.minimize(editor.model, time_limit=10)
         yield {
             "work": name,
-            "ms": f"{1000 * seconds:.1f}",
-            "PyMaxflow": peer and f"{1000 * peer:.1f}",
+            "PyMaxflow ms": f"{1000 * peer:.1f}" if peer else "",
+            **{
+                column: f"{1000 * seconds:.1f}" + (f" ({peer / seconds:.1f}x)" if peer else "")
+                for column, seconds in (("one thread", one), ("two", two))
+            },
             "energy / cold - 1": f"{result.energy / cold.energy - 1:+.1e}",
             "gap": f"{result.gap / result.energy:.1e}",
         }

@@ -76,8 +76,9 @@ PATHS = {
     "dualmrf predict": _command(
         "predict brief.crf images -o found --overwrite", "train images masks -o brief.crf --max-iterations 3"
     ),
-    "dualmrf train, CoNLL": _command("train tagged.txt -o tagger.crf"),
+    "dualmrf train, CoNLL, 20 passes": _command("train tagged.txt -o tagger.crf --max-iterations 20"),
     "dualmrf predict, CoNLL": _command(
-        "predict brief.crf tagged.txt -o found.txt", "train tagged.txt -o brief.crf --max-iterations 3"
+        "predict brief.crf tagged.txt -o found.txt --overwrite",
+        "train tagged.txt -o brief.crf --max-iterations 3",
     ),
 }

@@ -25,6 +25,11 @@ def _reading_chain(count, suffix, head, factor):
     return partial(dm.read, path)
 
 
+def _reading_wcsp(count):
+    head = f"chain {count} 3 {count - 1} 99\n{'3 ' * count}\n"
+    return _reading_chain(count, ".wcsp", head, "2 {0} {1} 1 3\n0 0 0\n1 1 0\n2 2 0\n")
+
+
 def _opengm_chain(count):
     import h5py
 
@@ -40,17 +45,17 @@ def _opengm_chain(count):
 PATHS = {
     "write .uai": lambda n: _writing(n, ".uai"),
     "write .mrf": lambda n: _writing(n, ".mrf"),
-    "write .wcsp, a tenth as many": lambda n: _writing(n // 10 + 8, ".wcsp"),
-    "write .cfn, a tenth as many": lambda n: _writing(n // 10 + 8, ".cfn"),
+    "write .wcsp, a tenth as many": lambda n: partial(
+        dm.write, _reading_wcsp(n // 10)(), FOLDER / "copy.wcsp"
+    ),
+    "write .cfn, a hundredth as many": lambda n: _writing(n // 100 + 8, ".cfn"),
     "write .bif, a tenth as many": lambda n: partial(
         dm.write, dm.read(bayesian_file(n // 10)), FOLDER / "copy.bif"
     ),
     "read .uai": lambda n: _reading(n, ".uai"),
     "read .mrf": lambda n: _reading(n, ".mrf"),
-    "read .wcsp": lambda n: _reading_chain(
-        n, ".wcsp", f"chain {n} 3 {n - 1} 99\n{'3 ' * n}\n", "2 {0} {1} 1 3\n0 0 0\n1 1 0\n2 2 0\n"
-    ),
-    "read .cfn, a tenth as many": lambda n: _reading(n // 10 + 8, ".cfn"),
+    "read .wcsp": _reading_wcsp,
+    "read .cfn, a hundredth as many": lambda n: _reading(n // 100 + 8, ".cfn"),
     "read .bif, a tenth as many": lambda n: partial(dm.read, bayesian_file(n // 10)),
     "read .wcnf": lambda n: _reading_chain(n, ".wcnf", f"p wcnf {n} {n - 1} 99\n", "2 {1} -{2} 0\n"),
     "read .fg": lambda n: _reading_chain(n, ".fg", f"{n - 1}\n", "\n2\n{0} {1}\n3 3\n3\n0 0.5\n4 2\n8 1\n"),

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import dualmrf as dm
-from benchmarks.paths.inputs import blobs, scene
+from benchmarks.paths.inputs import blobs, noisy, scene, smooth
 
 
 def _from_scores(classes, ndim=2, **keywords):
@@ -42,7 +42,14 @@ def _under_a_limit(count):
 
 def _in_tiles(count):
     image, _, probabilities = scene(count, 4, 3)
-    return lambda: np.asarray(dm.segment(image, probabilities=probabilities, tile=32).labels)
+    side = len(image) // 2 + 1
+    return lambda: np.asarray(dm.segment(image, probabilities=probabilities, tile=side).labels)
+
+
+def _nested(count):
+    """Three levels of one smooth field."""
+    distances = (smooth(count, 1, width=8) - [-1, 0, 1]) ** 2
+    return partial(dm.segment, distances[..., 0], logits=noisy(-4 * distances), inside={2: 1})
 
 
 def _solved_editor(count):
@@ -79,7 +86,7 @@ PATHS = {
     "segment, 60 classes in a volume": _from_scores(60, 3),
     "segment, 4 classes in tiles": _in_tiles,
     "segment, 4 classes with an area": _from_scores(4, area={1: (None, "15%")}),
-    "segment, 3 classes, one inside another": _from_scores(3, inside={1: 0}),
+    "segment, 3 classes, one inside another": _nested,
     "segment under a volume limit": _under_a_limit,
     "segment, from scribbles": _from_truth(3, _scribbles),
     "segment, from a box": _from_truth(2, _box),
@@ -87,7 +94,7 @@ PATHS = {
     "segment, 3 classes without hints": _from_truth(3, lambda _: {"classes": 3}),
     "Segmenter, a stroke": _stroke,
     "Segmenter.probabilities": lambda n: _solved_editor(n).probabilities,
-    "Segmenter.marginals": lambda n: _solved_editor(n).marginals,
+    "Segmenter.marginals, 20 sweeps": lambda n: partial(_solved_editor(n).marginals, max_iterations=20),
     "Segmenter.relearn": lambda n: _solved_editor(n).relearn,
     "learn_smoothing": _learning(dm.learn_smoothing),
     "learn_weights": _learning(dm.learn_weights),

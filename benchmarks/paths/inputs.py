@@ -46,9 +46,11 @@ def grid(count, labels, ndim=2, is_masked=False, **keywords):
 
 
 def tiled_grid(count, labels):
+    """A volume in eight tiles."""
     import dask.array as da
 
-    return dm.grid(da.from_array(blobs(count, labels, 3), chunks=(32, 32, 32, -1)), dm.Potts(), 0.3)
+    unary = blobs(count, labels, 3)
+    return dm.grid(da.from_array(unary, chunks=(*[len(unary) // 2 + 1] * 3, -1)), dm.Potts(), 0.3)
 
 
 def graph(count, labels=4, seed=1):

@@ -44,7 +44,7 @@ PATHS = {
         dm.marginals, graph(n), "mean-field", max_iterations=20
     ),
     "5 steps of mean-field, fully connected, 21 labels": _mean_field,
-    "marginals, fully connected": lambda n: partial(dm.marginals, fully_connected(*scene(n, 5)[::2])),
+    "marginals, fully connected": lambda n: partial(dm.marginals, fully_connected(*scene(n, 2)[::2])),
     "marginals, a grid": lambda n: partial(dm.marginals, grid(n, 3)),
     "marginals, in tiles": _in_tiles,
     "marginals, a hundredth as many in models of 10": lambda n: partial(
@@ -58,5 +58,5 @@ PATHS = {
     "Query.probabilities, that many rows": _many_rows,
     "Query.joint, a tenth as many": _one_joint,
     "bethe_entropy": _entropy(dm.bethe_entropy),
-    "reweighted_entropy": _entropy(dm.reweighted_entropy),
+    "reweighted_entropy": _entropy(partial(dm.reweighted_entropy, rho=0.5)),
 }
