@@ -1,5 +1,7 @@
 """Persistency on grids never loses the optimum."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -75,7 +77,7 @@ def test_classes_that_share_a_pass_get_their_own_costs(labels):
     rng = np.random.default_rng(labels)
     unary, prices = rng.integers(4, size=(200, 100, labels)).astype(float), rng.integers(2, size=labels) / 2
     unary[..., 1:][rng.random((200, 100, labels - 1)) < 0.3] = np.inf
-    contests = Contests(LazyGrid.of(dm.grid(unary, dm.Potts())), prices, Limits())
+    contests = Contests(LazyGrid.of(dm.grid(unary, dm.Potts())), None, prices, Limits())
     costs = unary.reshape(-1, labels) + prices
     for label in [*range(0, labels, 3), 1, 1]:
         pairs = np.column_stack([np.delete(costs, label, axis=1).min(axis=1), costs[:, label]])
@@ -94,3 +96,21 @@ def test_the_optimum_survives_many_classes(shape, keeps_flows):
     best = dm.minimize(model, settings=AutoSettings(fewest_for_band=np.inf))
     assert is_optimal and best.status == "optimal" and len(solver.rest) < labels.size / 2
     assert model.energy(labels.reshape(shape)) == pytest.approx(best.energy, rel=1e-12)
+
+
+def test_many_cuts_follow_prices_and_strokes_as_new_ones_would():
+    rng, known = np.random.default_rng(0), np.full(900, -1)
+    truth = np.indices((30, 30)).sum(axis=0) // 5
+    unary = 4.0 * (truth[..., None] != np.arange(12)) + 3 * rng.random((30, 30, 12))
+    grid = dataclasses.replace(LazyGrid.of(dm.grid(unary, dm.Potts(), 1.5)), known=known)
+    prices, margins, stroke = rng.random(12) / 2, np.ones(12), np.arange(400, 410)
+    kept, fresh = (BandSolver(grid, Limits(), None, margins, True) for _ in range(2))
+    kept.fix()
+    known[stroke] = 3
+    for solver in kept, fresh:
+        solver.paint(stroke, 3)
+        solver.set_prices(prices)
+        solver.fix()
+    is_fixed = ~np.isin(np.arange(900), fresh.rest)
+    assert np.array_equal(kept.rest, fresh.rest) and is_fixed.mean() > 0.3
+    assert np.array_equal(kept.labels[is_fixed], fresh.labels[is_fixed])

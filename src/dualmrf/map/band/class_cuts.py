@@ -22,12 +22,14 @@ _MOST_PASSES = 8  # over all the costs, however many classes there are
 
 
 class Contests:
-    """The costs of the cuts on all cells. Classes share a pass, or the time would be quadratic in them."""
+    """Each class's costs in some cells. Classes share a pass, or the time would be quadratic in them."""
 
-    def __init__(self, grid: LazyGrid, prices: Floats, limits: Limits) -> None:
-        self._grid, self.prices = grid, prices
+    def __init__(self, grid: LazyGrid, cells: Ints | None, prices: Floats, limits: Limits) -> None:
+        """None stands for all cells."""
+        self._grid, self.cells, self.prices = grid, cells, prices
         at_once = -(-grid.lattice.num_labels // _MOST_PASSES)
-        self._at_once = at_once if at_once > 1 and limits.has_memory(32 * at_once * grid.size) else 1
+        count = grid.size if cells is None else len(cells)
+        self._at_once = at_once if at_once > 1 and limits.has_memory(32 * at_once * count) else 1
         self._ready: dict[int, Floats] = {}
 
     def take(self, label: int) -> Floats:
@@ -35,7 +37,8 @@ class Contests:
         if label not in self._ready:
             self._ready.clear()
             labels = range(label, min(label + self._at_once, self._grid.lattice.num_labels))
-            self._ready.update(zip(labels, _own_costs(self._grid, None, self.prices, labels), strict=True))
+            pairs = _own_costs(self._grid, self.cells, self.prices, labels)
+            self._ready.update(zip(labels, pairs, strict=True))
         return self._ready.pop(label)
 
 
@@ -45,7 +48,7 @@ class ClassCut:
     def __init__(
         self, grid: LazyGrid, label: int, cells: Ints, labels: Ints, contests: Contests, limits: Limits
     ) -> None:
-        """Other cells keep their `labels`, which later calls read again."""
+        """Other cells keep their `labels`, which later calls read again. `contests` is for all cells."""
         self._grid, self._label, self._labels = grid, label, labels
         self.cells = cells if len(cells) <= _MOST_LISTED * grid.size else None
         is_own = np.arange(grid.lattice.num_labels) == label
@@ -66,14 +69,16 @@ class ClassCut:
         self.error = cut_error(graph.size * (graph.degree + 1), self._cut.limit)
         self._is_won: Bools | None = None
 
-    def update(self, changed: Ints, prices: Floats) -> None:
-        """Read the costs of these ascending cells again, and the labels of their neighbours."""
+    def update(self, contests: Contests) -> None:
+        """Read the costs of its ascending cells again, and the labels of their neighbours."""
+        changed = contests.cells
+        assert changed is not None
         if self.cells is None:
-            nodes, unary = changed, self._own_costs(changed, prices)
+            nodes, unary = changed, contests.take(self._label)
         else:
             nodes = _among(self.cells, changed)
             unary = self._grid.border(self.cells[nodes], self._labels, self._table, self.cells).unary
-            unary += self._own_costs(self.cells[nodes], prices)
+            unary += self._own_costs(self.cells[nodes], contests.prices)
         if len(nodes):
             self._cut.change_unary(nodes, unary)
             self._is_won = None

@@ -88,24 +88,24 @@ class BandSolver:
         """Take note that the grid's `known` has this label at these ascending cells."""
         self.band.labels[cells] = label
         self._classes.add(label)
-        near = self._grid.around(cells)
+        near = Contests(self._grid, self._grid.around(cells), self.prices, self._limits)
         for cut in self._cuts.values():
-            cut.update(near, self.prices)
+            cut.update(near)
 
     def set_prices(self, prices: Floats) -> None:
         """Take other prices within the margins. They matter only where their labels are possible."""
         cells = self.band.cells[self.band.is_possible[:, prices != self.prices].any(axis=1)]
         stale, self._cuts = self._cuts, {}  # if time runs out, those with the old prices are dropped
-        self.prices = prices
+        self.prices, changed = prices, Contests(self._grid, cells, prices, self._limits)
         for label, cut in stale.items():
-            cut.update(cells, prices)
+            cut.update(changed)
             self._cuts[label] = cut
 
     def fix(self) -> None:
         """Prove as many labels as the cuts can."""
         band, is_binary = self.band, self._grid.lattice.num_labels == 2
         labels, is_won = band.labels.copy(), np.zeros(self._grid.size, bool)
-        self.error, contests = 0.0, Contests(self._grid, self.prices, self._limits)
+        self.error, contests = 0.0, Contests(self._grid, None, self.prices, self._limits)
         for label in self._contenders():
             cut = self._cuts.get(label) or self._new_cut(label, contests)
             wins = cut.solve()
