@@ -1,6 +1,8 @@
 """The `dualmrf` command: its subcommands, and how errors and signals end it."""
 
+import atexit
 import contextlib
+import gc
 import signal
 import sys
 import warnings
@@ -56,6 +58,9 @@ def _options(
 
 def main() -> None:
     """Run the command in sys.argv. A bad argument or file ends it with one line and exit code 2."""
+    atexit.register(
+        gc.freeze
+    )  # or the last collections, of Numba's many objects, take a fifth of a short run
     with warnings.catch_warnings(), _tidy_termination():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

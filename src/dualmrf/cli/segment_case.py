@@ -15,7 +15,6 @@ from dualmrf.formats.picture import Picture, Voxel
 from dualmrf.imaging.appearance import with_channels
 from dualmrf.imaging.areas import Area
 from dualmrf.imaging.segment import segment_in_memory
-from dualmrf.plotting.overlay import overlay
 from dualmrf.runtime.arrays import Array, Ints
 from dualmrf.runtime.display import live_progress, say
 from dualmrf.runtime.files import has_suffix
@@ -179,6 +178,8 @@ def sizes_by_number(counts: Ints, first_class: int) -> dict[int, int]:
 
 def _write_overlay(image: Picture, labels: Ints, path: Path) -> None:
     """A format that cannot hold a volume gets its fullest slice."""
+    from dualmrf.plotting.overlay import overlay  # scikit-image is slow to import
+
     is_one_slice = labels.ndim == 3 and not has_suffix(path, images.STACK_SUFFIXES)
     shown = (labels > 0).sum(axis=(1, 2)).argmax() if is_one_slice else ...
     drawn = overlay(with_channels(image.values[shown], True), labels[shown])
