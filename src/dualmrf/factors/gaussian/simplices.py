@@ -43,7 +43,8 @@ def simplices_of(features: Floats, threads: int) -> Simplices:
     in_ranges(place, count, threads)
     table = KeyTable(keys)
     check_memory(len(table.firsts) * (size + 1) * (64 + 8 * size), "the lattice of a fully connected term")
-    corners, steps = (np.empty((len(table.firsts), size + 1), kind) for kind in (np.int64, np.int8))
+    corners = np.empty((len(table.firsts), size + 1), np.int64)
+    steps = np.empty(corners.shape, np.int8)
     _list_corners(table.firsts, keys, ranks, codes, corners, steps)
     return Simplices(table.numbers, weights, corners, steps)
 
