@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 import dualmrf as dm
 from benchmarks.common import fastest, geometric_mean, grid_of, problems, tool
-from benchmarks.paths import graph
+from benchmarks.paths.inputs import graph
 from dualmrf.engines.network.sequential import Sequential
 from dualmrf.model.reduction import reduce_model
 from dualmrf.runtime.run import Limits

@@ -273,3 +273,21 @@ def test_coarse_logits_with_fewer_slices_than_classes_are_not_misread():
     assert dm.Segmenter(np.zeros((8, 32, 32)), logits=logits).num_classes == 6
     with pytest.raises(ValueError, match="4 classes or 6"):
         dm.Segmenter(np.zeros((32, 32, 32)), logits=logits)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_half_floats_give_the_costs_of_their_values(order):
+    image, _, logits = scene(0)
+    halves = (logits * np.geomspace(1e-7, 10, len(logits))[:, None, None]).astype(np.float16, order=order)
+    first, second = (dm.Segmenter(image, logits=each).model for each in (halves, halves.astype(np.float32)))
+    assert np.array_equal(first.unary, second.unary)
+
+
+def test_a_large_whole_model_stops_early_with_a_true_bound():
+    rng = np.random.default_rng(0)
+    logits = 0.5 * rng.normal(size=(140, 140, 12))
+    editor = dm.Segmenter(rng.random((140, 140)), logits=logits, smoothing=0.4, neighbours=4)
+    result, longer = editor.solve(), dm.minimize(editor.model, "trws", max_iterations=300, tol=0)
+    assert result.method == "trws" and result.gap < 0.01 * result.energy
+    assert result.lower_bound <= longer.energy and longer.lower_bound <= result.energy
+    assert result.energy == pytest.approx(editor.model.energy(result.labels))
