@@ -35,7 +35,7 @@ from dualmrf.runtime.simd import (
 from dualmrf.runtime.threads import together
 from dualmrf.runtime.transcendental import exp, log
 
-_WIDTH = 4
+_WIDTH = 8
 _LARGEST_COUPLING = 40.0  # over ρ; with the next, products of odds cannot overflow
 _LARGEST_FIELD = 200.0
 _SLICE_EDGES = 2e7  # times sweeps, between two looks at the clock
@@ -123,7 +123,7 @@ class BinaryGrid:
 
 @inline
 def _span(skew: Skew, diagonal: int, top: int, end: int) -> tuple[int, int]:
-    """Its part in the rows from `top` to `end`. Vectors begin on every fourth row, so none spans two bands.
+    """Its part in the rows from `top` to `end`. Vectors begin on every eighth row, so none spans two bands.
 
     The first and the last may take in cells that have no edges and do not count.
     """

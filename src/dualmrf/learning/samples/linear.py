@@ -1,6 +1,5 @@
 """Features as a linear map: from weights to scores, and from marginals back to sums. All in float64."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,11 @@ from dualmrf.learning.samples.pairs import Pairs
 from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.jit import inline, kernel
 from dualmrf.runtime.parts import Span, in_parts, parts_of
+from dualmrf.runtime.row_vectors import load_up_to
 from dualmrf.runtime.simd import entry, load, multiply_add, prefetch, splat, store, total
 
-_WIDTH = 4
+_WIDTH, _SPARSE_WIDTH = 8, 4
+_LANES = (0,) * _WIDTH
 _ROWS = 32  # that stay in the nearest cache while their columns are summed
 _BLAS_ROWS = 4096  # converted to float64 at a time
 
@@ -57,7 +58,7 @@ def _find_scores(features: Any, weights: Floats, pairs: Pairs, scores: Floats) -
     elif _is_narrow(features, scores):
         count, columns = features.shape[1], scores.shape[1]
         laid_out = np.zeros((columns, -(-count // _WIDTH) * _WIDTH))
-        laid_out[:, _places(count)] = weights.reshape(count, columns).T
+        laid_out[:, :count] = weights.reshape(count, columns).T
         _narrow_product(features, laid_out, scores, False)
     else:
         for first in range(0, len(features), _BLAS_ROWS):
@@ -72,7 +73,7 @@ def _add_sums(features: Any, marginals: Floats, pairs: Pairs, sums: Floats) -> N
     elif _is_narrow(features, marginals):
         laid_out = np.zeros((marginals.shape[1], -(-features.shape[1] // _WIDTH) * _WIDTH))
         _narrow_product(features, laid_out, marginals, True)
-        sums += laid_out[:, _places(features.shape[1])].T.ravel()
+        sums += laid_out[:, : features.shape[1]].T.ravel()
     else:
         for first in range(0, len(features), _BLAS_ROWS):
             sums += (features[first : first + _BLAS_ROWS].T @ marginals[first : first + _BLAS_ROWS]).ravel()
@@ -80,15 +81,7 @@ def _add_sums(features: Any, marginals: Floats, pairs: Pairs, sums: Floats) -> N
 
 def _is_narrow(features: Floats, scores: Floats) -> bool:
     """BLAS copies its operands, which with so few columns takes longer than the product."""
-    return scores.shape[1] in (2, 4) and features.shape[1] >= _WIDTH and features.size > 20_000
-
-
-@functools.lru_cache(16)
-def _places(count: int) -> Ints:
-    """A row's last vector ends with the row, so it overlaps the one before."""
-    places = np.arange(count)
-    places[count - count % _WIDTH :] += -count % _WIDTH
-    return places
+    return scores.shape[1] in (2, 4) and features.size > 20_000
 
 
 @kernel
@@ -111,7 +104,7 @@ def _score_rows(features: Floats, weights: Floats, scores: Floats, columns: int)
         a = b = c = d = splat(0, weights, _WIDTH)
         for at in range(0, pitch, _WIDTH):
             prefetch(features, row * count + at + 512)
-            x = splat(load(features, row * count + min(at, count - _WIDTH), _WIDTH), weights, _WIDTH)
+            x = splat(load_up_to(features, row * count + at, count - at, 0.0, _LANES), weights, _WIDTH)
             a = multiply_add(x, load(weights, at, _WIDTH), a)
             b = multiply_add(x, load(weights, pitch + at, _WIDTH), b)
             if columns == 4:
@@ -130,7 +123,7 @@ def _sum_rows(features: Floats, marginals: Floats, sums: Floats, columns: int) -
             a = b = c = d = splat(0, sums, _WIDTH)
             for row in range(first, min(first + _ROWS, len(features))):
                 prefetch(features, (first + _ROWS) * count + at * _ROWS + (row - first) * _WIDTH)
-                x = splat(load(features, row * count + min(at, count - _WIDTH), _WIDTH), sums, _WIDTH)
+                x = splat(load_up_to(features, row * count + at, count - at, 0.0, _LANES), sums, _WIDTH)
                 a = multiply_add(x, entry(marginals, columns * row), a)
                 b = multiply_add(x, entry(marginals, columns * row + 1), b)
                 if columns == 4:
@@ -172,9 +165,9 @@ def _sparse_product(
                 prefetch(pairs.starts, entry(columns, at + 16))
                 prefetch(weights, entry(pairs.starts, entry(columns, at + 8)))
                 prefetch(pairs.states, entry(pairs.starts, entry(columns, at + 8)))
-            whole = count & -_WIDTH if end - begin == count else 0
-            for state in range(0, whole, _WIDTH):
-                _add_product(weights, begin + state, row, state, value, is_back, _WIDTH)
+            whole = count & -_SPARSE_WIDTH if end - begin == count else 0
+            for state in range(0, whole, _SPARSE_WIDTH):
+                _add_product(weights, begin + state, row, state, value, is_back, _SPARSE_WIDTH)
             for place in range(begin + whole, end):
                 state = entry(pairs.states, place) if is_pruned else place - begin
                 _add_product(weights, place, row, state, value, is_back, 1)
