@@ -42,13 +42,28 @@ class FlatEntropy:
 
     def to_costs(self, scores: Floats, point: Floats) -> None:
         """Add the gradient at the point to the scores, and negate them, in place."""
-        _to_costs(scores, np.repeat(*self._runs), point)
+        _to_costs(scores, self._weights(), point)
 
     def slope_along(self, point: Floats, direction: Floats) -> Callable[[float], float]:
         """The derivative in that direction, as a function of the step."""
-        weighted = np.repeat(*self._runs)
+        weighted = self._weights()
         weighted *= direction
         return functools.partial(_slope, point, direction, weighted)
+
+    def _weights(self) -> Floats:
+        weights = np.empty(self._runs[1].sum())
+        _repeat(*self._runs, weights)
+        return weights
+
+
+@kernel
+def _repeat(values: Floats, counts: Ints, repeated: Floats) -> None:
+    """NumPy's copies one entry at a time, which takes longer than the logarithms."""
+    end = 0
+    for run in range(len(values)):
+        begin, end = end, end + counts[run]
+        for at in range(begin, end, _WIDTH):  # what it writes too far, the next run overwrites
+            store(repeated, at, splat(values[run], repeated, _WIDTH))
 
 
 @kernel
