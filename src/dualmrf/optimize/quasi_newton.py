@@ -1,6 +1,7 @@
 """The directions of limited-memory BFGS (Nocedal 1980), on top of a preconditioner."""
 
 import collections
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,7 @@ from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.jit import kernel
 
 _LEAST_CURVATURE = 1e-10  # of the change's squared length; less would blow the next direction up
+_MOST_SURPRISE = 4
 
 
 class QuasiNewton:
@@ -30,13 +32,18 @@ class QuasiNewton:
             _add_multiple(direction, shares.pop() - float(change @ direction) / curvature, step)
         return direction
 
-    def learn(self, step: Floats, change: Floats) -> None:
-        """Take the gradient's change over a step, unless it shows no positive curvature."""
+    def learn(self, step: Floats, change: Floats, expected: float = 0.0) -> None:
+        """Take the gradient's change over a step, unless it shows no positive curvature.
+
+        The usual scale, from the last step, suits the stiffest directions, which the pairs already cover. So
+        a larger one is kept while steps show less curvature than the estimate `expected` along them.
+        """
         curvature = float(step @ change)
         size = float(change @ self._precondition(change))
         if curvature > _LEAST_CURVATURE * size > 0:
+            growth = math.sqrt(min(expected / curvature, _MOST_SURPRISE)) if self._pairs else 0.0
             self._pairs.append((step, change, curvature))
-            self._scale = curvature / size
+            self._scale = max(curvature / size, self._scale * growth)
 
     def use(self, precondition: Callable[[Floats], Floats]) -> None:
         """Take another estimate of the inverse Hessian to start from."""

@@ -106,3 +106,14 @@ def test_a_tenth_of_a_grids_labels():
         np.where(np.random.default_rng(at).random(each.shape) < 0.1, each, -1) for at, each in enumerate(y)
     ]
     assert dm.CRF().fit(X, partial).score(X, y) > dm.CRF().fit(X, y).score(X, y) - 0.05
+
+
+@pytest.mark.parametrize("coupling", [0, 0.5])
+def test_the_nodes_curvature_counts_how_neighbours_move_together(coupling):
+    X, y = [dm.GridFeatures(np.ones((20, 20, 1)))], [np.eye(20, dtype=int)]
+    objective = objective_of(X, y)
+    weights = np.array([1e-3, 0, *np.tile([coupling, 0, 0, coupling], 2)])
+    step = 1e-4 * np.eye(10)[0]
+    up, down = (objective.loss.free(weights + each, 100).features[0] for each in (step, -step))
+    estimate = objective.loss.curvatures(weights, 100)[0][0, 0, 0]
+    assert estimate == pytest.approx((up - down) / 2e-4, rel=0.1)

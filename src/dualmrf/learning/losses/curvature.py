@@ -3,6 +3,9 @@
 Each state of a block has a matrix Σ τ (1 - τ) x xᵀ over its features, or only the diagonal if those are many.
 A diagonal comes as two rows, Σ τ (1 - τ) x² and the same with 1 for every x that is not 0. Their ratio is the
 feature's squared scale, which makes the steps the same in whatever unit a feature is given.
+
+Where neighbours agree, whole regions change their labels together, and the nodes' weights have several times
+that curvature. The susceptibility, which is the response to a weak field, measures by how much.
 """
 
 import math
@@ -18,6 +21,8 @@ from dualmrf.runtime.arrays import Floats
 
 _MOST_ENTRIES = 3e6  # of a block's matrices together
 _ROWS_PER_FEATURE = 12  # drawn for a matrix
+_FIELD = 0.05
+_LEAST_VARIANCE = 1e-6 * _FIELD**2  # per node; below it labels are all but certain, and the response is noise
 
 
 def new_curvatures(schema: Schema) -> list[Floats]:
@@ -54,6 +59,23 @@ def add_curvatures(batch: SampleBatch, marginals: Floats, share: float, curvatur
         elif curvature.size and len(variances):
             wanted = share * _ROWS_PER_FEATURE * max(features.shape[1], 100)
             _add_matrices(features, variances, wanted, curvature)
+
+
+def uniform_field(states: int) -> Floats:
+    """Scores to add at every node: weak enough for a linear response, yet above inference's errors."""
+    return np.linspace(-_FIELD, _FIELD, states)
+
+
+def susceptibility(before: Floats, after: Floats) -> float:
+    """How many times as far as independent nodes these moved under the uniform field, and at least 1.
+
+    Both are the nodes' weighted marginals, (nodes, states).
+    """
+    field = uniform_field(before.shape[1])
+    means = before @ field
+    variance = (before @ field**2 - means**2 / before.sum(axis=1)).sum()
+    response = (after @ field - means).sum()
+    return float(max(response / variance, 1)) if variance > _LEAST_VARIANCE * before.sum() else 1.0
 
 
 def _add_diagonal(features: Any, variances: Floats, pairs: Pairs, diagonal: Floats) -> None:

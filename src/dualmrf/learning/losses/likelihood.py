@@ -13,7 +13,7 @@ import numpy as np
 
 from dualmrf.engines.dense.cliques import Cliques
 from dualmrf.engines.dense.engine import Bounds, Engine, WithFallback
-from dualmrf.learning.losses.curvature import add_curvatures, new_curvatures
+from dualmrf.learning.losses.curvature import add_curvatures, new_curvatures, susceptibility, uniform_field
 from dualmrf.learning.losses.loss import Loss, Sums
 from dualmrf.learning.oracles.sum_product import log_domain_engine, quick_engine
 from dualmrf.learning.samples.batch import SampleBatch
@@ -85,14 +85,27 @@ class _ShardLikelihood:
         return Sums(upper if is_exact else entropy + dot(weights, features), upper, features)
 
     def curvatures(self, weights: Floats, sweeps: int, all_nodes: float) -> list[Floats]:
-        curvatures = new_curvatures(self._shard.schema)
+        """The first batch shows how much more the nodes vary together than they would alone."""
+        curvatures, amplification = new_curvatures(self._shard.schema), 1.0
         for inference in self._free:
             values = inference.batch.scores(weights)
             share = float(inference.batch.node_weights().sum()) / all_nodes
             with contextlib.suppress(OverflowError):
                 self._infer(inference, values, sweeps)
                 add_curvatures(inference.batch, values, share, curvatures)
+                if inference is self._free[0] and weights.any() and not inference.batch.is_chain:
+                    amplification = self._susceptibility(inference, weights, values, sweeps)
+        curvatures[0] *= amplification
         return curvatures
+
+    def _susceptibility(
+        self, inference: _Inference, weights: Floats, marginals: Floats, sweeps: int
+    ) -> float:
+        batch = inference.batch
+        tilted = batch.scores(weights)
+        batch.views(tilted)[0] += uniform_field(batch.states)
+        self._infer(inference, tilted, sweeps)
+        return susceptibility(batch.views(marginals)[0], batch.views(tilted)[0])
 
     def _infer(self, inference: _Inference, values: Floats, sweeps: int) -> Bounds:
         """Shortening a step is far cheaper than the log domain, which only a fit that keeps asking gets."""

@@ -105,8 +105,7 @@ class _QuasiNewtonDescent:
                 failures += 1
                 now = self._evaluate(objective, now.weights)
                 continue
-            step = trial.weights - now.weights
-            self._newton.learn(step, penalty.l2 * step + (now.marginals.residual - trial.marginals.residual))
+            self._learn(penalty, now, trial)
             # Along a huge feature, the gradient and so the gap still fall when the value no longer shows it.
             norm = dot(trial.gradient, trial.gradient)
             is_futile = self.predicted_gain < UNIT * loss.nodes and not norm < 0.9 * least_norm
@@ -114,6 +113,13 @@ class _QuasiNewtonDescent:
             now, least_norm = trial, min(norm, least_norm)
         if not now.gradient.any():
             self.predicted_gain = 0.0
+
+    def _learn(self, penalty: Penalty, now: Evaluation, trial: Evaluation) -> None:
+        step = trial.weights - now.weights
+        change = penalty.l2 * step + (now.marginals.residual - trial.marginals.residual)
+        slope = dot(step, now.gradient)
+        is_as_planned = self.predicted_gain > 0 and not penalty.l1  # an orthant bends the step
+        self._newton.learn(step, change, slope * slope / self.predicted_gain if is_as_planned else 0.0)
 
     def _orthant_direction(self, now: Evaluation) -> Floats:
         """A weight of zero may only move downhill. Those that would not are held, and the rest is redone."""
@@ -133,7 +139,7 @@ class _QuasiNewtonDescent:
         self.predicted_gain = -slope
         noise = 100 * UNIT * objective.loss.nodes
         if now.inference_gap < math.inf:
-            noise += now.inference_gap / 2
+            noise += now.inference_gap  # by which the value may be too low, and so hard to improve on
         for _ in range(8):
             weights = now.weights + length * direction
             if objective.penalty.l1:
