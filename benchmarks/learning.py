@@ -121,16 +121,31 @@ def sequences():
         for each in letters
     ]
     every_pair = {"feature.possible_states": True, "feature.possible_transitions": True}
-    for name, data, theirs, tol in (
-        ("letters", letters, crfsuite(*as_text, **every_pair), 1e-4),
-        ("CoNLL", chunks, crfsuite(*chunks), 1e-3),
+    yield from against_crfsuite("letters", letters, 1e-4, crfsuite(*as_text, **every_pair))
+    yield from against_crfsuite("CoNLL", chunks, 1e-3, crfsuite(*chunks))
+
+
+def against_crfsuite(name, data, tol, theirs):
+    """CRFsuite is serial. Each side trains once, and tags three times."""
+    (X, y, X_test, y_test), (their_training, their_tagging, their_loss, their_error) = data, theirs
+    dm.CRF(l2=2, max_iter=6).fit(X[:500], y[:500]).predict(X_test)  # compiles
+    training, tagging = [], []
+    for threads in 1, 2:
+        crf = dm.CRF(l2=2, tol=tol, n_jobs=threads)
+        training.append(fastest(crf.fit, X, y, repeats=1)[0])
+        tagging.append(fastest(crf.predict, X_test)[0])
+    error = 1 - crf.score(X_test, y_test)
+    for work, peer, ours, note in (
+        ("training", their_training, training, f"objective {crf.objective_:.1f}; CRFsuite {their_loss:.1f}"),
+        ("tagging", their_tagging, tagging, f"test error {error:.4f}; CRFsuite {their_error:.4f}"),
     ):
-        crf = dm.CRF(l2=2, tol=tol)
-        row = fitted(name, crf, *data, repeats=2)
-        tagging = fastest(crf.predict, data[2])[0]
-        yield row | {
-            "note": "CRFsuite: {:.1f} s, tagging {:.3f} s, loss {:.1f}, error {:.4f}; ".format(*theirs)
-            + f"training {theirs[0] / float(row['s']):.1f}x, tagging {theirs[1] / tagging:.1f}x"
+        one, two = (f"{seconds:.3g} ({peer / seconds:.1f}x)" for seconds in ours)
+        yield {
+            "work": f"{name}, {work}",
+            "CRFsuite, s": f"{peer:.3g}",
+            "one thread, s": one,
+            "two threads, s": two,
+            "note": note,
         }
 
 
