@@ -9,9 +9,10 @@ from scipy.special import logsumexp
 from dualmrf.engines.dense.binary_grid import BinaryGrid
 from dualmrf.engines.dense.chains import Chains
 from dualmrf.engines.dense.pairs import PairEngine
+from dualmrf.learning.oracles.grid_lp import GridLP
 from dualmrf.learning.oracles.linear import labelling_oracle, linear_oracle
 from dualmrf.learning.oracles.max_product import best_states
-from dualmrf.learning.oracles.sum_product import converged_marginals, log_domain_engine
+from dualmrf.learning.oracles.sum_product import converged_marginals, expected_score, log_domain_engine
 from dualmrf.learning.samples.graph import SampleGraph, forbid, grid_rho
 from dualmrf.learning.samples.inputs import Sample
 
@@ -122,3 +123,24 @@ def test_the_max_product_oracle(sample, states):
         relaxed = point @ scores
         assert relaxed == pytest.approx(-bound)
         assert relaxed == pytest.approx(best) if sample is TREE else relaxed >= best - 1e-9
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
+@pytest.mark.parametrize("sample", [grid(16, 17), grid(2, 33), grid(4, 5, 6)])
+def test_a_grids_quick_direction_is_feasible_and_gains_half_of_the_best(sample, scale):
+    graph, rng = SampleGraph([sample], 2, None, np.ones(1), is_listed=True), np.random.default_rng(0)
+    allowed = np.ones((graph.size, 2), bool)
+    allowed[::7, 0] = allowed[3::7, 1] = False
+    scores, others = random_scores(graph, rng, scale), random_scores(graph, rng, 1)
+    forbid(scores, allowed)
+    forbid(others, allowed)
+    point, best = converged_marginals(graph, others, 1e-9)[1], linear_oracle(graph, allowed)(-scores, 1).point
+    target = point + GridLP(graph).direction(-scores, point)
+    nodes, *tables = graph.views(target)
+    assert target.min() > -1e-12 and not nodes[~allowed].any() and np.allclose(nodes.sum(axis=1), 1)
+    for table, edges in zip(tables, graph.scopes(), strict=True):
+        np.testing.assert_allclose(table.reshape(-1, 2, 2).sum(axis=2), nodes[edges[:, 0]], atol=1e-12)
+        np.testing.assert_allclose(table.reshape(-1, 2, 2).sum(axis=1), nodes[edges[:, 1]], atol=1e-12)
+    start, reached, most = (expected_score(scores, each) for each in (point, target, best))
+    assert (start + most) / 2 <= reached <= most
+    assert GridLP(graph).direction(-scores, best) is None

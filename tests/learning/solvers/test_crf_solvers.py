@@ -45,6 +45,15 @@ def test_message_passing_as_the_linear_step():
     assert slow.history_["dual"].max() <= quick.objective_ and slow.objective_ < 1.05 * quick.objective_
 
 
+@pytest.mark.parametrize("class_weight", [None, {0: 1, 1: 2}])
+def test_frank_wolfe_on_binary_grids_keeps_a_true_bound(class_weight):
+    data, options = grids((9, 10)), {"l2": 30.0, "class_weight": class_weight}
+    quick = dm.CRF(tol=1e-7, **options).fit(*data)
+    slow = dm.CRF(solver="frank-wolfe", max_iter=300, **options).fit(*data)
+    assert 0.9 * quick.objective_ < slow.history_["dual"].max() <= quick.objective_
+    assert slow.objective_ < 1.02 * quick.objective_
+
+
 def test_moments_match_as_l2_vanishes():
     y = np.random.default_rng(0).integers(2, size=(60, 4)).cumsum(axis=1) % 3 % 2
     x = dm.GraphFeatures(np.eye(4), CYCLE, np.eye(4))

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dualmrf.learning.losses.loss import Loss
-from dualmrf.learning.objective import DualPoint, Objective
+from dualmrf.learning.objective import DualPoint, Evaluation, Objective
+from dualmrf.learning.oracles.grid_lp import GridLP
 from dualmrf.learning.oracles.linear import linear_oracle
 from dualmrf.learning.oracles.sum_product import converged_marginals, quick_engine
 from dualmrf.learning.penalties import Penalty
 from dualmrf.learning.samples.batch import SampleBatch
-from dualmrf.learning.samples.graph import forbid
+from dualmrf.learning.samples.graph import forbid, is_binary_grid
 from dualmrf.learning.samples.shard import Example
 from dualmrf.learning.solvers.training import Solver, SolverOptions, Training
 from dualmrf.learning.traits import Trait
@@ -76,6 +77,8 @@ class _SampleMarginals:
         self.batch = batch = SampleBatch([example.sample], loss.schema, np.ones(1), is_listed=True)
         self.weight, self._allowed, cliques = example.weight, batch.allowed(), batch.cliques()
         self._term, self._oracle = loss.dual_term(example, cliques), linear_oracle(batch, self._allowed)
+        is_grid = is_binary_grid(example.sample, batch.states, batch.rho) and not batch.forbids_pairs
+        self._grid = GridLP(batch) if is_grid else None
         self.point = np.zeros_like(batch.new_values())
         nodes = batch.views(self.point)[0]
         nodes[:] = 1 if self._allowed is None else self._allowed
@@ -102,16 +105,22 @@ class _SampleMarginals:
         return self.weight * self._term.value(self.point)
 
     def plan(self, weights: Floats) -> _Move:
-        """The way to the vertex that is best for the dual's gradient."""
+        """The way to a point that is best for the dual's gradient, or nearly so."""
         check_time()
         costs = self._scores(weights)
         self._term.to_costs(costs, self.point)
-        vertex = self._oracle(costs, _ORACLE_SWEEPS).point
-        direction = self.point.copy() if vertex is None else vertex
-        direction -= self.point
+        direction = self._grid.direction(costs, self.point) if self._grid else None
+        if direction is None:
+            direction = self._way_to_vertex(costs)
         return _Move(
             self, direction, self.features_of(direction), self._term.slope_along(self.point, direction)
         )
+
+    def _way_to_vertex(self, costs: Floats) -> Floats:
+        vertex = self._oracle(costs, _ORACLE_SWEEPS).point
+        direction = self.point.copy() if vertex is None else vertex
+        direction -= self.point
+        return direction
 
     def _scores(self, weights: Floats) -> Floats:
         scores = self.batch.scores(weights)
@@ -148,6 +157,8 @@ class _DualSegment:
 
 
 class _FrankWolfe:
+    _latest: Evaluation  # of the average, from the first certificate on
+
     def __init__(self, objective: Objective, training: Training, options: SolverOptions) -> None:
         self._objective, self._training, self._is_block = objective, training, options.is_block
         loss, start = objective.loss, training.start
@@ -190,13 +201,15 @@ class _FrankWolfe:
 
     def update_certificate(self) -> None:
         """Offer the averaged weights, and raise the bound to the dual's value."""
-        objective, loss = self._objective, self._objective.loss
-        now = objective.evaluate(self.stepper.average, self._sweeps)
-        self._training.offer(now)
-        if objective.has_dual(now):
+        objective, loss, best = self._objective, self._objective.loss, self._training.best
+        # No loss is negative. Early weights can fail by their penalty alone, and need slow engines besides.
+        if objective.penalty.value(self.stepper.average) <= best.value:
+            self._latest = objective.evaluate(self.stepper.average, self._sweeps)
+            self._training.offer(self._latest)
+        if objective.has_dual(self._latest):
             entropy = sum(loss.workers.fetch(_SampleMarginals.entropy, self._blocks))
-            self._training.best.raise_bound(objective.stepwise_dual(DualPoint(entropy, self._residual)))
-        is_precise = now.inference_gap < 0.1 * self._training.best.gap < math.inf
+            best.raise_bound(objective.stepwise_dual(DualPoint(entropy, self._residual)))
+        is_precise = self._latest.inference_gap < 0.1 * best.gap < math.inf
         self._sweeps = self._sweeps if is_precise else min(2 * self._sweeps, _SWEEPS)
 
     def update_expectations(self) -> None:
