@@ -28,14 +28,16 @@ _MEMORY_ENTRIES = 3e6
 _STALL_STEPS = 10
 _STALLED_GAP = 1e-6  # relative, which counts as converged when no step gains any more
 _SUBSET_NODES = 500  # per weight, from which a part of the data tells most of what all would
-_SUBSET_PASSES = 40
+_MOST_PAIRS = 60  # that L-BFGS remembers
 _PRECONDITIONED_STEPS = 0, 4, 12, 30, 90, 270
 _L1_DAMPING = 0.1
 
 
 def _minimize(objective: Objective, training: Training, options: SolverOptions) -> None:
     loss, best, weights = objective.loss, training.best, training.start
-    descent = _QuasiNewtonDescent(training, memory=int(np.clip(_MEMORY_ENTRIES / len(weights), 6, 60)))
+    descent = _QuasiNewtonDescent(
+        training, memory=int(np.clip(_MEMORY_ENTRIES / len(weights), 6, _MOST_PAIRS))
+    )
     is_large = loss.nodes > _SUBSET_NODES * len(weights) and len(loss.shards) >= MOST_SHARDS
     if is_large and not weights.any():
         weights = descent.fit_on_subset(objective, weights)
@@ -73,9 +75,12 @@ class _QuasiNewtonDescent:
         self.predicted_gain = 0.0  # of the last one's direction
 
     def fit_on_subset(self, objective: Objective, weights: Floats) -> Floats:
-        """Cheap steps on an eighth of the data find the curvature, and weights that are nearly right."""
+        """Cheap steps on an eighth of the data find the curvature, and weights that are nearly right.
+
+        They fill the memory, since the flattest directions show only late, and would cost many whole passes.
+        """
         subset = objective.on_subset(len(objective.loss.shards) // 8)
-        for now in itertools.islice(self.evaluations(subset, weights, counts_passes=False), _SUBSET_PASSES):
+        for now in itertools.islice(self.evaluations(subset, weights, counts_passes=False), _MOST_PAIRS):
             weights = now.weights
             self._training.best.keep_if_better(weights, math.inf)
             self._training.run.check_time()
