@@ -28,14 +28,16 @@ _MEMORY_ENTRIES = 3e6
 _STALL_STEPS = 10
 _STALLED_GAP = 1e-6  # relative, which counts as converged when no step gains any more
 _SUBSET_NODES = 500  # per weight, from which a part of the data tells most of what all would
-_SUBSET_PASSES = 40
+_MOST_PAIRS = 60  # that L-BFGS remembers
 _PRECONDITIONED_STEPS = 0, 4, 12, 30, 90, 270
 _L1_DAMPING = 0.1
 
 
 def _minimize(objective: Objective, training: Training, options: SolverOptions) -> None:
     loss, best, weights = objective.loss, training.best, training.start
-    descent = _QuasiNewtonDescent(training, memory=int(np.clip(_MEMORY_ENTRIES / len(weights), 6, 60)))
+    descent = _QuasiNewtonDescent(
+        training, memory=int(np.clip(_MEMORY_ENTRIES / len(weights), 6, _MOST_PAIRS))
+    )
     is_large = loss.nodes > _SUBSET_NODES * len(weights) and len(loss.shards) >= MOST_SHARDS
     if is_large and not weights.any():
         weights = descent.fit_on_subset(objective, weights)
@@ -73,9 +75,12 @@ class _QuasiNewtonDescent:
         self.predicted_gain = 0.0  # of the last one's direction
 
     def fit_on_subset(self, objective: Objective, weights: Floats) -> Floats:
-        """Cheap steps on an eighth of the data find the curvature, and weights that are nearly right."""
+        """Cheap steps on an eighth of the data find the curvature, and weights that are nearly right.
+
+        They fill the memory, since the flattest directions show only late, and would cost many whole passes.
+        """
         subset = objective.on_subset(len(objective.loss.shards) // 8)
-        for now in itertools.islice(self.evaluations(subset, weights, counts_passes=False), _SUBSET_PASSES):
+        for now in itertools.islice(self.evaluations(subset, weights, counts_passes=False), _MOST_PAIRS):
             weights = now.weights
             self._training.best.keep_if_better(weights, math.inf)
             self._training.run.check_time()
@@ -105,8 +110,7 @@ class _QuasiNewtonDescent:
                 failures += 1
                 now = self._evaluate(objective, now.weights)
                 continue
-            step = trial.weights - now.weights
-            self._newton.learn(step, penalty.l2 * step + (now.marginals.residual - trial.marginals.residual))
+            self._learn(penalty, now, trial)
             # Along a huge feature, the gradient and so the gap still fall when the value no longer shows it.
             norm = dot(trial.gradient, trial.gradient)
             is_futile = self.predicted_gain < UNIT * loss.nodes and not norm < 0.9 * least_norm
@@ -114,6 +118,13 @@ class _QuasiNewtonDescent:
             now, least_norm = trial, min(norm, least_norm)
         if not now.gradient.any():
             self.predicted_gain = 0.0
+
+    def _learn(self, penalty: Penalty, now: Evaluation, trial: Evaluation) -> None:
+        step = trial.weights - now.weights
+        change = penalty.l2 * step + (now.marginals.residual - trial.marginals.residual)
+        slope = dot(step, now.gradient)
+        is_as_planned = self.predicted_gain > 0 and not penalty.l1  # an orthant bends the step
+        self._newton.learn(step, change, slope * slope / self.predicted_gain if is_as_planned else 0.0)
 
     def _orthant_direction(self, now: Evaluation) -> Floats:
         """A weight of zero may only move downhill. Those that would not are held, and the rest is redone."""
@@ -133,7 +144,7 @@ class _QuasiNewtonDescent:
         self.predicted_gain = -slope
         noise = 100 * UNIT * objective.loss.nodes
         if now.inference_gap < math.inf:
-            noise += now.inference_gap / 2
+            noise += now.inference_gap  # by which the value may be too low, and so hard to improve on
         for _ in range(8):
             weights = now.weights + length * direction
             if objective.penalty.l1:
