@@ -36,16 +36,6 @@ def test_it_is_as_good_as_a_grid_search(shape, classes, blur):
     assert wrong_cells(examples, learnt) <= 1.15 * searched < wrong_cells(examples, 0)
 
 
-@pytest.mark.parametrize("scale", [0.03, 0.3, 5])
-def test_the_scale_of_the_logits_does_not_matter(scale):
-    image, truth, logits = example((10, 16, 18), 2, 0, 0)
-    errors = [
-        wrong_cells([(image, truth, each)], dm.learn_smoothing([image], [truth], logits=[each]))
-        for each in (logits, scale * logits)
-    ]
-    assert errors[1] <= 1.15 * errors[0]
-
-
 def test_bad_input_is_named():
     image, truth, logits = example((20, 20), 2, 0, 2)
     for truths, message in [

@@ -1,23 +1,29 @@
 """Learning the smoothing of `segment` from true masks.
 
-It is a line search on the error of the best labelling. That error is flat where the smoothing is far too weak
-or too strong, so the search starts at the size of the unary costs.
+A CRF of each class against the rest weighs the contrast weights against the unary costs, and their ratio is
+a smoothing. Likelihood is not the error of the best labelling, so a line search on that error follows.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dualmrf.factors.checks import as_integers
-from dualmrf.imaging.intensities import sampled_places
 from dualmrf.imaging.segmenter import Segmenter
+from dualmrf.imaging.tiles import Box, cells_of, tiles_of
+from dualmrf.learning.samples.inputs import GraphFeatures
+from dualmrf.model.lattice import edge_sources
 from dualmrf.model.lazy_grid import LazyGrid
-from dualmrf.runtime.arrays import Ints
+from dualmrf.runtime.arrays import Floats, Ints
 from dualmrf.runtime.run import Status
 
+_TILE_CELLS = {2: 1000, 3: 2000}  # by axes
+_TILES = 12  # that the CRF learns from
+_LARGEST_LEAD = 20.0  # stands in for that of a marked cell
 _LEAST, _MOST = 1 / 32, 128.0  # smoothing
 _STEP = 2**0.5
 _PATIENCE = 2  # steps on each side of the best that must be no better
@@ -74,7 +80,7 @@ def smoothing_errors(examples: Examples, threads: int | None) -> dict[float, int
 
     Examples are named for the sake of errors, and are loaded one at a time.
     """
-    start = _usual_lead(examples, threads)
+    start = _likeliest_smoothing(examples, threads)
 
     def at(step: int) -> float:
         return float(f"{min(max(start * _STEP**step, _LEAST), _MOST):.2g}")
@@ -117,31 +123,45 @@ def _wrong_cells(example: Example, trial: Mapping[str, Any], threads: int | None
     return int(np.count_nonzero((result.labels != truth) & (truth >= 0) & (result.labels >= 0)))
 
 
-def _usual_lead(examples: Examples, threads: int | None) -> float:
-    """By how much a cell's cheapest label leads the next on average, or 1 if none does. Checks the truths."""
-    leads, has_boundary = [], False
+def _likeliest_smoothing(examples: Examples, threads: int | None) -> float:
+    """The CRF's weight of a boundary over that of the unary costs, or 1 if they are not both positive."""
+    from dualmrf.learning.estimator import CRF  # scikit-learn is slow to import
+
+    samples: list[tuple[GraphFeatures, Ints]] = []
     for name, load in examples.items():
-        image, truth, keywords = load()
+        example = load()
         try:
-            segmenter = Segmenter(image, smoothing=1, keeps_flows=False, threads=threads, **keywords)
-            grid = segmenter.lazy_grid
-            has_boundary |= _has_boundary(
-                _checked_truth(truth, grid.lattice.shape, segmenter.num_classes, keywords)
-            )
+            samples += _samples(example, math.ceil(_TILES / len(examples)), threads)
         except ValueError as error:
             error.args = (f"{name}: {error}",)
             raise
-        leads.append(_mean_lead(grid))
-    if not has_boundary:
+    if not samples:
         raise ValueError("the true masks show no boundary between two classes")
-    return float(np.mean(leads)) or 1.0
+    crf = CRF(tol=0.01, max_iter=20, n_jobs=threads or -1).fit(*zip(*samples, strict=True))
+    if crf.status_ == Status.INTERRUPTED:
+        raise KeyboardInterrupt
+    (nodes,), (edges,) = crf.weights_
+    unary = nodes[1] - nodes[0]
+    boundary = (edges[0, 0] + edges[1, 1] - edges[0, 1] - edges[1, 0]) / 2
+    return float(boundary / unary) if min(unary, boundary) > 0 else 1.0
 
 
-def _mean_lead(grid: LazyGrid) -> float:
-    """Of a sample of the cells, apart from those that are marked."""
-    best, second = np.sort(grid.rows(sampled_places(grid.size)), axis=1)[:, :2].T
-    leads = (second - best)[second < np.inf]
-    return float(leads.mean()) if len(leads) else 0.0
+def _samples(example: Example, count: int, threads: int | None) -> Iterator[tuple[GraphFeatures, Ints]]:
+    """For up to that many tiles on true boundaries: one class against the rest, and the rest against it."""
+    segmenter = Segmenter(example.image, smoothing=1, keeps_flows=False, threads=threads, **example.keywords)
+    grid, rng = segmenter.lazy_grid, np.random.default_rng(0)
+    truth = _checked_truth(example.truth, grid.lattice.shape, segmenter.num_classes, example.keywords)
+    mixed = [box for box in tiles_of(truth.shape, _TILE_CELLS[truth.ndim]) if _has_boundary(truth[box])]
+    for place in rng.permutation(len(mixed))[:count]:
+        known = truth[mixed[place]].ravel()
+        present = np.intersect1d(known, segmenter.classes)
+        if len(present):
+            chosen = rng.choice(present)
+            leads = _leads(grid, mixed[place], int(segmenter.classes.searchsorted(chosen)))
+            edges, weights = _edges(grid, mixed[place])
+            for sign in 1, -1:  # so that the CRF prefers neither, as the model has no such term
+                sides = np.where(known < 0, -1, (known == chosen) == (sign > 0))
+                yield GraphFeatures(sign * leads[:, None], edges, weights[:, None]), sides
 
 
 def _has_boundary(truth: Ints) -> bool:
@@ -159,3 +179,22 @@ def _checked_truth(
     if truth.max() >= classes and "labels" not in keywords:  # a rough map may lack a class
         raise ValueError(f"the true mask holds class {truth.max()}, but the scores have {classes} classes")
     return truth
+
+
+def _leads(grid: LazyGrid, box: Box, label: int) -> Floats:
+    """(cells,): how much less the label costs than the cheapest other."""
+    costs = grid.rows(cells_of(box, grid.lattice.shape))
+    leads = np.delete(costs, label, axis=1).min(axis=1) - costs[:, label]
+    return np.asarray(leads.clip(-_LARGEST_LEAD, _LARGEST_LEAD))
+
+
+def _edges(grid: LazyGrid, box: Box) -> tuple[Ints, Floats]:
+    """Those within the box, (m, 2) by place in it, and their weights."""
+    inside = grid.lattice.weights[:, *box]
+    places = np.arange(inside[0].size).reshape(inside.shape[1:])
+    edges, weights = [], []
+    for own, offset in zip(inside, grid.lattice.offsets, strict=True):
+        tails, heads = edge_sources(offset), edge_sources(tuple(-step for step in offset))
+        edges.append(np.column_stack([places[tails].ravel(), places[heads].ravel()]))
+        weights.append(own[tails].ravel())
+    return np.concatenate(edges), np.concatenate(weights)
