@@ -148,3 +148,16 @@ def test_a_number_beyond_floats_is_refused_in_words():
     crf = dm.CRF().fit([[{"n": 1}, {"n": -1}]], [["a", "b"]])
     with pytest.raises(ValueError, match="too large for a float"):
         crf.predict_single([{"n": 10**400}])
+
+
+def test_a_fit_needs_no_scikit_learn_and_saves_the_parameters_that_it_would_list(tmp_path):
+    code = f"""
+import sys, dualmrf as dm
+crf = dm.CRF(l2=3, max_iter=2).fit([[["a"], ["b"]]], [["x", "y"]])
+crf.save({str(tmp_path / "model")!r})
+own = crf.get_params()
+assert "sklearn" not in sys.modules
+from sklearn.base import BaseEstimator
+assert list(own.items()) == list(BaseEstimator.get_params(crf).items()) and own["l2"] == 3
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

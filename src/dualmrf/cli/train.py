@@ -80,7 +80,7 @@ def train_command(
             )  # fmt: skip
             options.check_outputs([output, checkpoint], [images])
             text = TaggedFile(images, columns, label_column, allowed)
-            crf.set_params(l2=_TEXT_L2 if l2 is None else l2, allowed=text.scheme)
+            crf.l2, crf.allowed = _TEXT_L2 if l2 is None else l2, text.scheme
             fit(text.inputs, text.labels, recipe=text.recipe)
         else:
             if images.is_file() and not is_picture(images):
@@ -95,7 +95,7 @@ def train_command(
             files = TrainingFiles(cases, paired_pictures(images, masks), ignore, threads)
             options.check_outputs([output, checkpoint], files.paths)
             data = files.shrunk(pixels) if pixels else files.tiled(1e9 * memory, local)
-            crf.set_params(l2=usual_l2(data.totals()) if l2 is None else l2)
+            crf.l2 = usual_l2(data.totals()) if l2 is None else l2
             fit(data.inputs, data.labels, data.weights, recipe=data.recipe)
     crf.save(output)
     fields = {

@@ -125,7 +125,7 @@ def _wrong_cells(example: Example, trial: Mapping[str, Any], threads: int | None
 
 def _likeliest_smoothing(examples: Examples, threads: int | None) -> float:
     """The CRF's weight of a boundary over that of the unary costs, or 1 if they are not both positive."""
-    from dualmrf.learning.estimator import CRF  # scikit-learn is slow to import
+    from dualmrf.learning.estimator import CRF  # which most uses of this package never need
 
     samples: list[tuple[GraphFeatures, Ints]] = []
     for name, load in examples.items():
@@ -137,7 +137,8 @@ def _likeliest_smoothing(examples: Examples, threads: int | None) -> float:
             raise
     if not samples:
         raise ValueError("the true masks show no boundary between two classes")
-    crf = CRF(tol=0.01, max_iter=20, n_jobs=threads or -1).fit(*zip(*samples, strict=True))
+    # Ten passes come within a step of the search, and later ones need ever more sweeps.
+    crf = CRF(tol=0.01, max_iter=10, n_jobs=threads or -1).fit(*zip(*samples, strict=True))
     if crf.status_ == Status.INTERRUPTED:
         raise KeyboardInterrupt
     (nodes,), (edges,) = crf.weights_

@@ -1,9 +1,10 @@
 """A base class that becomes scikit-learn's BaseEstimator once that is needed, or has been imported anyway.
 
-scikit-learn takes a second to import, which a process that only loads a model and predicts should not pay.
+scikit-learn takes a second to import, which a process that only fits or predicts should not pay.
 """
 
 import functools
+import inspect
 import sys
 from typing import Any
 
@@ -16,7 +17,8 @@ class _Placeholder:
         return object.__getattribute__(self, name)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return dict(_inherit().get_params(self, deep))
+        """A fit saves these. None of them is an estimator, or scikit-learn would have been imported."""
+        return {name: getattr(self, name) for name in sorted(inspect.signature(type(self)).parameters)}
 
     def set_params(self, **parameters: Any) -> Any:
         return _inherit().set_params(self, **parameters)

@@ -12,14 +12,12 @@ from dualmrf.factors.base import FactorGroup
 from dualmrf.factors.fully_connected import FullyConnectedGroup
 from dualmrf.factors.gaussian.filter import Filter, blocks_of
 from dualmrf.model.model import Model
-from dualmrf.runtime.arrays import Floats, aligned_zeros, largest_size
+from dualmrf.runtime.arrays import Floats, aligned_empty, aligned_zeros, largest_size
 from dualmrf.runtime.jit import kernel
 from dualmrf.runtime.row_vectors import AHEAD, Lanes, lanes_for, load_up_to, padded, width_of
 from dualmrf.runtime.run import check_time, thread_count
 from dualmrf.runtime.simd import load, multiply_add, prefetch, store
 from dualmrf.runtime.threads import for_each
-
-_CACHE_LINE = 64
 
 
 class Term(NamedTuple):
@@ -94,8 +92,7 @@ class LongRange:
 
     def _without_own(self, q: Floats, diagonal: Floats) -> Floats:
         """What filters add to. They give each variable its own q back, but it is not paired with itself."""
-        memory = np.empty(len(q) * self._width * q.itemsize + _CACHE_LINE, np.uint8)
-        rows = np.ndarray((len(q), self._width), q.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+        rows = aligned_empty((len(q), self._width), q.dtype)
         _negated_products(q, diagonal, rows, self.lanes)
         return rows
 

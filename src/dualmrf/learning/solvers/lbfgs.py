@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Generator, Iterator
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from dualmrf.certificate.round_off import UNIT
 from dualmrf.learning.objective import DualPoint, Evaluation, Objective
@@ -205,6 +204,8 @@ def _best_mixture(penalty: Penalty, old: DualPoint, new: DualPoint) -> DualPoint
 
 def _searched_share(penalty: Penalty, old: DualPoint, new: DualPoint) -> float:
     """The share of `new` that gives the highest dual value. Residuals within ±l1 play no part in that."""
+    from scipy.optimize import minimize_scalar  # a quarter of a second, which only an L1 penalty needs
+
     places = np.flatnonzero((np.abs(old.residual) > penalty.l1) | (np.abs(new.residual) > penalty.l1))
     rise, residual = new.entropy - old.entropy, old.residual[places]
     change = new.residual[places] - residual

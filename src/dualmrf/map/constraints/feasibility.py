@@ -1,6 +1,6 @@
 """The SAT solver's part in `auto`: a feasible labelling or a proof of none, and then a formula's cores."""
 
-import importlib.util
+import importlib
 import math
 from collections.abc import Iterator
 
@@ -21,12 +21,19 @@ _MOST_ENTRIES = 3e7  # in the tables that become clauses
 _BYTES_PER_ENTRY, _BYTES_PER_LABEL = 100, 1000
 
 
+def _has_solver() -> bool:
+    """It has no wheels for the newest Pythons. Unlike `find_spec`, an import waits for another thread's."""
+    try:
+        importlib.import_module("pycryptosat")
+    except ImportError:
+        return False
+    return True
+
+
 def satisfy(search: Search, reduction: Reduction, program: IntegerProgram | None) -> Steps:
     """`program` is that of the search's model, if it has one. Factors that cannot be tables are left out."""
-    if importlib.util.find_spec("pycryptosat") is None:  # it has no wheels for the newest Pythons
-        return
     has_clauses = any(isinstance(group, Clauses) for group in search.model.added_groups)
-    if search.energy < math.inf and not has_clauses:
+    if (search.energy < math.inf and not has_clauses) or not _has_solver():
         return
     lowered = reduce_model(search.model, Ability.NONE) if reduction.oracles else reduction
     if lowered is None:
