@@ -1,5 +1,7 @@
 """Cores that are tried early, and solved only where they have grown, against exact elimination."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import dualmrf as dm
 from dualmrf.map.anytime import subproblem
 from dualmrf.map.anytime.pieces import Core
 from dualmrf.map.anytime.settings import AutoSettings
+from dualmrf.model.reduction import reduce_model
 from dualmrf.runtime.run import Limits
 
 
@@ -57,3 +60,23 @@ def test_the_ascent_goes_on_if_an_early_core_is_not_scattered(monkeypatch):
         for fewest in (10**6, 0)
     )
     assert np.array_equal(late.history["lower_bound"], early.history["lower_bound"])
+
+
+def bound_of_the_ascent(model, settings):
+    problem = subproblem.Subproblem(model, Limits(threads=1), settings, 1e-7)
+    stages = subproblem._Stages(problem, reduce_model(model))
+    assert len(list(itertools.islice(stages._ascend(), 2000))) < 2000
+    return problem.engine.bound()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_early_cores_that_grow_together_leave_the_ascent_to_go_on(monkeypatch, seed):
+    subproblems, rounds = Core.subproblems, []
+    monkeypatch.setattr(Core, "subproblems", lambda core: rounds.append(core._rounds) or subproblems(core))
+    monkeypatch.setattr(subproblem, "_SETTLED", 1.0)
+    monkeypatch.setattr(subproblem, "_EARLY_CORE", (1.0, 1000))
+    monkeypatch.setattr(subproblem, "_GROWN_EARLY_CORE", (1.0, 0))
+    model, settings = band(seed), AutoSettings(largest_core=1.0)
+    late = bound_of_the_ascent(model, settings)
+    assert bound_of_the_ascent(model, settings._replace(fewest_for_early_cores=0)) >= late
+    assert set(rounds) == {1}

@@ -17,6 +17,14 @@ def test_sorting_order_is_lexsort(count, ends):
     assert np.array_equal(distinct, np.unique(rows, axis=0)) and np.array_equal(distinct[inverse], rows)
 
 
+@pytest.mark.parametrize("highest", [1, 2**62])
+def test_rows_may_be_wider_than_the_stack_is_deep(highest):
+    rng = np.random.default_rng(0)
+    rows = np.tile(rng.integers(highest + 1, size=1500), (1100, 1))
+    rows[np.arange(1100), rng.integers(1500, size=1100)] = 0  # so that any column may decide
+    assert np.array_equal(sorting_order(*rows.T), np.lexsort(rows.T[::-1]))
+
+
 @pytest.mark.parametrize("width", [0, 1, 2, 8, 9])
 def test_across_reduces_each_row(width):
     rows = np.random.default_rng(0).integers(3, size=(40, width))

@@ -75,8 +75,9 @@ def sorting_order(*keys: Ints | Bools) -> Ints:
     if sum(widths) + count.bit_length() > 63:
         if len(keys) == 1:
             return np.lexsort(keys)
-        order = sorting_order(*keys[1:])
-        return order.take(sorting_order(keys[0].take(order)))
+        half = len(keys) // 2  # since there may be thousands
+        order = sorting_order(*keys[half:])
+        return order.take(sorting_order(*(key.take(order) for key in keys[:half])))
     packed = keys[0].astype(np.int64)
     for key, width in zip([*keys[1:], np.arange(count)], [*widths[1:], count.bit_length()], strict=True):
         packed <<= width

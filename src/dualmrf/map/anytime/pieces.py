@@ -120,7 +120,8 @@ class Core:
         self._variables |= is_new | graph.variables_of(self._factors)
         self._rounds += 1
         self._leaders = graph.components(self._factors)
-        self._is_open = np.bincount(self._leaders[is_new], minlength=len(is_new)).take(self._leaders) > 0
+        new_by_leader = np.bincount(self._leaders[is_new], minlength=graph.num_variables)
+        self._is_open = new_by_leader.take(self._leaders) > 0
         is_small = self._factors.mean() <= self._settings.largest_core
         return bool(is_new.any() and is_small and self._rounds <= _MOST_ROUNDS)
 
@@ -144,10 +145,10 @@ class Core:
         small = self._settings.small_component
         leaders = _batched(self._leaders, self._is_open, small)
         pieces = pieces_of(graph, leaders, self._is_open, factors, small)
-        pieces = [each._replace(floor=self._floor(each)) for each in pieces]
-        inside = np.append(
-            reparametrisation.minima[self._variables], reparametrisation.factor_minima[self._factors]
-        )
+        pieces = [
+            each._replace(floor=sum_down(self._minima(each.variables, each.factors))) for each in pieces
+        ]
+        inside = self._minima(self._variables, self._factors)
         rest = [reparametrisation.bound, sum_down(-inside), *(piece.floor for piece in self._solved)]
         return pieces, self._unary, sum_down(np.array(rest))
 
@@ -161,8 +162,10 @@ class Core:
         The others' minimum is at most their present energy. So the piece's bound, less that, holds for these.
         """
         is_open, is_open_factor = self._is_open[piece.variables], open_factors[piece.factors]
-        if is_open.all() or not is_open.any():
-            return None if is_open.all() else piece
+        if is_open.all():
+            return None
+        if not is_open.any():
+            return piece
         variables, model = piece.variables[is_open], self._reparametrisation.model
         costs = self._reparametrisation.factor_costs(self._labels, piece.factors[is_open_factor])
         own = self._unary[model.label_starts[variables] + self._labels[variables]]
@@ -176,11 +179,11 @@ class Core:
         owners = leaders[self._graph.first_variables[factors]]
         gaps += np.bincount(owners, self._factor_costs[factors], len(leaders))
         limits = gaps[leaders] * (1 + PRUNING_MARGIN) + self._margin
-        is_kept = reparametrisation.label_reduced_costs(factors) <= np.repeat(
-            limits, reparametrisation.model.num_labels
-        )
+        label_limits = np.repeat(limits, reparametrisation.model.num_labels)
+        is_kept = reparametrisation.label_reduced_costs(factors) <= label_limits
         return np.where(is_kept, reparametrisation.unary_beside(factors), np.inf)
 
-    def _floor(self, piece: Piece) -> float:
-        minima = self._reparametrisation.minima, self._reparametrisation.factor_minima
-        return sum_down(np.append(minima[0][piece.variables], minima[1][piece.factors]))
+    def _minima(self, variables: Ints | Bools, factors: Ints | Bools) -> Floats:
+        """What each of these adds to the ascent's bound."""
+        reparametrisation = self._reparametrisation
+        return np.append(reparametrisation.minima[variables], reparametrisation.factor_minima[factors])

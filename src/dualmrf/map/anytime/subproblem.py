@@ -44,6 +44,7 @@ _PASSES_PER_DECODING = 16
 _PASSES_BEFORE_CORES = 8  # in the last doubling
 _SETTLED = 0.05  # of the labels, changed by that doubling
 _EARLY_CORE = 0.2, 1000  # its share of the factors, and the variables of its largest component
+_GROWN_EARLY_CORE = 1.0, 4000  # the same, in its later rounds
 _MOST_WIDE_FACTORS = 1000
 _LEAST_MERGED = 0.05  # bijections per variable
 _BYTES_PER_COPIED_ENTRY = 24
@@ -221,10 +222,12 @@ class _Stages:
         engine.resume(self._problem.start)
         pass_work = float(engine.network.slot_work.sum()) / 2 + 1
         passes, is_rising = 2, True
+        bound = self._problem.bound  # without what early cores add, which would hide the passes' gains
         while is_rising:
-            before, decoded = self._problem.bound, self._problem.decoded
+            before, decoded = bound, self._problem.decoded
             yield from self._sweep(engine, passes, pass_work)
-            gain = self._problem.bound - before
+            bound = max(bound, engine.bound())
+            gain = bound - before
             is_rising = gain > _ASCENT_STALL * self._scale or passes < 8
             is_rising &= passes * pass_work < 2e8 or gain > _QUICK_ASCENT * self._scale
             is_rising &= passes < 512 and not self._is_from_grid
@@ -311,7 +314,7 @@ class _Stages:
     def _solve_cores(self, is_early: bool = False) -> Steps:
         """Solve exactly where the labelling has reduced costs, and widen that until it fits the rest.
 
-        Before the ascent has ended, that is done only if the region falls into small components.
+        Before the ascent has ended, that is done only while the region falls into small components.
         """
         if self._route & (Route.PIECE | Route.ELIMINATED):
             return
@@ -319,12 +322,12 @@ class _Stages:
         if self._model.evaluate(labels)[0] == math.inf:
             return
         core = Core(self._graph, self._reparametrisation, self._settings, self._problem.tolerance)
-        has_grown = core.widen(labels) and (not is_early or core.is_scattered(*_EARLY_CORE))
-        while has_grown:
+        most = _EARLY_CORE
+        while core.widen(labels) and (not is_early or core.is_scattered(*most)):
             pieces, unary, rest = core.subproblems()
             core.settle(pieces, (yield from self._solve_pieces(pieces, unary, rest, labels, core.num_solved)))
             yield self._overhead
-            has_grown = core.widen(labels)
+            most = _GROWN_EARLY_CORE
 
     def _solve_pieces(
         self, pieces: list[Piece], unary: Floats, rest: float, labels: Ints, others: int = 0
