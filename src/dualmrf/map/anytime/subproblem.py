@@ -234,7 +234,7 @@ class _Stages:
             if is_rising and passes >= _PASSES_BEFORE_CORES and self._has_settled(decoded):
                 yield from self._solve_cores(is_early=True)
                 self.__dict__.pop("_reparametrisation", None)  # the ascent goes on
-            self._problem.may_be_easy &= passes < _PASSES_BEFORE_CORES
+            self._problem.may_be_easy &= is_rising and passes < _PASSES_BEFORE_CORES
             passes *= 2
         self._take(self._reparametrisation.bound)
         yield self._overhead
