@@ -80,8 +80,11 @@ def _add_sums(features: Any, marginals: Floats, pairs: Pairs, sums: Floats) -> N
 
 
 def _is_narrow(features: Floats, scores: Floats) -> bool:
-    """BLAS copies its operands, which with so few columns takes longer than the product."""
-    return scores.shape[1] in (2, 4) and features.size > 20_000
+    """BLAS copies its operands, which with so few columns takes longer than the product.
+
+    Features that fill half a vector or less would gain too little to be worth compiling for.
+    """
+    return scores.shape[1] in (2, 4) and features.shape[1] > _WIDTH // 2 and features.size > 20_000
 
 
 @kernel
