@@ -81,6 +81,12 @@ def test_the_fit_does_not_depend_on_a_features_unit(as_dicts):
     assert huge.status_ == "converged" and huge.objective_ == pytest.approx(usual.objective_, rel=1e-5)
 
 
+def test_grids_with_huge_features_converge_after_the_value_shows_only_round_off():
+    for seed in range(6):
+        X, y = grids((40, 40), count=1, seed=seed)
+        assert dm.CRF().fit([dm.GridFeatures(1e8 * x.pixels) for x in X], y).status_ == "converged"
+
+
 def test_a_solver_says_what_it_needs():
     with pytest.raises(ValueError, match="solver='frank-wolfe' needs l2 > 0"):
         dm.CRF(l2=0, solver="frank-wolfe").fit(*chains())

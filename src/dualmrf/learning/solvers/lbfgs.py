@@ -143,7 +143,8 @@ class _QuasiNewtonDescent:
         self.predicted_gain = -slope
         noise = 100 * UNIT * objective.loss.nodes
         if now.inference_gap < math.inf:
-            noise += now.inference_gap  # by which the value may be too low, and so hard to improve on
+            # By this the value may be too low, and so hard to improve on. A negative one shows round-off.
+            noise += abs(now.inference_gap)
         for _ in range(8):
             weights = now.weights + length * direction
             if objective.penalty.l1:
