@@ -8,6 +8,7 @@ import numpy as np
 import dualmrf as dm
 from benchmarks.common import fastest, problems
 from dualmrf.model.reduction import reduce_model
+from dualmrf.optimize.highs import new_solver
 from dualmrf.relaxation.polytope import LocalPolytope
 
 CAP = 120
@@ -44,7 +45,7 @@ def highs_seconds(model):
     polytope, best = LocalPolytope(reduced, reduced.unary < np.inf), CAP
     count = np.count_nonzero(polytope.is_allowed)
     for algorithm in ("ipm", "simplex") if reduced.max_labels == 2 else ("simplex", "ipm"):
-        solver = polytope._program._new_solver()
+        solver = new_solver(polytope._constraints(polytope.is_allowed))
         solver.resetOptions()
         for option in {
             "output_flag": False,
