@@ -9,6 +9,7 @@ import numpy as np
 from dualmrf.certificate.round_off import log_z_error
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.local.mean_field import LEAST_SHARE, MeanField, mean_field_of
+from dualmrf.engines.local.oracle_messages import BYTES_PER_ORACLE
 from dualmrf.factors.base import LARGEST_EXPANSION, Ability
 from dualmrf.factors.oracle import Oracle
 from dualmrf.model.long_range import LongRange, least_of_factors, split_off_long_range
@@ -19,7 +20,7 @@ from dualmrf.probabilities.reweighted import seek_feasible_labelling
 from dualmrf.relaxation.quadratic import ConvexRelaxation
 from dualmrf.runtime.arrays import Floats
 from dualmrf.runtime.memory import TooLargeError
-from dualmrf.runtime.run import Status, check_time
+from dualmrf.runtime.run import Status, check_memory, check_time
 from dualmrf.runtime.soft_minima import soft_minima
 
 _USUAL_TOL = 1e-4  # in probability
@@ -27,6 +28,7 @@ _USUAL_PROGRESS = 1e-4  # of the bound in one step, for each variable
 _USUAL_ITERATIONS = 200
 _MANY_VARIABLES = 10_000
 _SMALL_TABLE = 4096  # entries
+_TABLE_COPIES = 3  # as it is added, in its group, and among all tables
 _NOISE = 1e-6  # of the bound, by which it may fall without the steps being too long
 
 
@@ -100,6 +102,8 @@ def _tables_and_oracles(model: Model) -> tuple[Model, list[Oracle]]:
     """A factor becomes a table if that is small and soft, or if it has no marginals of its own."""
     tables, others = model.split_off_tables()
     tables, oracles = tables.copy() if others else tables, []
+    held = BYTES_PER_ORACLE * sum(map(len, others))
+    check_memory(held, "mean field")
     for group in others:
         sizes = group.table_sizes(model.num_labels)
         for factor, oracle in enumerate(group.oracles()):
@@ -114,6 +118,8 @@ def _tables_and_oracles(model: Model) -> tuple[Model, list[Oracle]]:
             if table is None or (has_marginals and table.max() == np.inf):
                 oracles.append(oracle)
             else:
+                held += _TABLE_COPIES * table.nbytes
+                check_memory(held, "writing the factors as tables")
                 tables.add_factor(oracle.scope, table)
     return tables, oracles
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from dualmrf.certificate.round_off import log_z_error
 from dualmrf.engines.local.mean_costs import MeanTables, lattice_fields
-from dualmrf.engines.local.oracle_messages import OracleMessages
+from dualmrf.engines.local.oracle_messages import OracleMessages, oracle_bytes
 from dualmrf.engines.local.responses import free_energy, respond
 from dualmrf.factors.oracle import Oracle
 from dualmrf.model.long_range import LongRange
@@ -28,7 +28,7 @@ LEAST_SHARE = 1 / 16  # of a step. The round-off of q lingers for one over that 
 _SINGLE_ERROR = 4 * 2.0**-23 / LEAST_SHARE
 _MOST_SWEEPS = 20
 _WORK = 1e8  # table entries, past which fewer sweeps are made
-_BYTES_PER_LABEL, _BYTES_PER_SLOT = 64, 80
+_BYTES_PER_LABEL, _BYTES_PER_SLOT = 80, 80
 _MOST_DOUBLES = 2**16  # probabilities; more are kept in float32 under a fully connected term
 
 
@@ -115,7 +115,8 @@ class SequentialField(MeanField):
         """The model has only tables. By default q starts from the unary costs alone."""
         super().__init__(model, long_range)
         slots = sum(group.scopes.size for group in model.added_groups)
-        check_memory(_BYTES_PER_LABEL * model.unary.size + _BYTES_PER_SLOT * slots, "mean field")
+        needed = _BYTES_PER_LABEL * model.unary.size + _BYTES_PER_SLOT * slots
+        check_memory(needed + oracle_bytes(model, oracles), "mean field")
         self.q = (
             soft_minima(model.unary, model.label_starts, 1.0)[1] if start is None else start.astype(float)
         )

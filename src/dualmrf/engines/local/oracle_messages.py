@@ -10,21 +10,24 @@ import numpy as np
 from dualmrf.factors.oracle import Oracle
 from dualmrf.model.model import Model
 from dualmrf.runtime.arrays import Floats
-from dualmrf.runtime.run import check_memory, check_time
+from dualmrf.runtime.run import check_time
 
-_BYTES_PER_LABEL, _BYTES_PER_SLOT = 80, 200  # of mean field itself, and of one oracle at work
+BYTES_PER_ORACLE = 1000
+_BYTES_PER_SLOT, _BYTES_PER_LABEL = 600, 100  # of one oracle at work; a count's tree takes the most
 _TINY = 1e-200  # stands in for a probability that has underflowed
+
+
+def oracle_bytes(model: Model, oracles: Sequence[Oracle]) -> int:
+    """For the oracles, their messages, and the work of the widest."""
+    slots = [len(oracle.scope) for oracle in oracles]
+    working = max(slots, default=0) * (_BYTES_PER_SLOT + _BYTES_PER_LABEL * model.max_labels)
+    return working + 8 * model.max_labels * sum(slots) + BYTES_PER_ORACLE * len(slots)
 
 
 class OracleMessages:
     """Distributions q and the sum of the messages are laid out like the model's `unary`."""
 
     def __init__(self, model: Model, oracles: Sequence[Oracle]) -> None:
-        slots = [len(oracle.scope) for oracle in oracles]
-        working = _BYTES_PER_LABEL * model.unary.size + max(slots, default=0) * (
-            _BYTES_PER_SLOT + 100 * model.max_labels
-        )
-        check_memory(working + 8 * model.max_labels * sum(slots) + 1000 * len(slots), "mean field")
         self._model, self._oracles, self.count = model, oracles, len(oracles)
         self._messages = [np.zeros(model.num_labels[oracle.scope].sum()) for oracle in oracles]
         self._total = np.zeros(model.unary.size)
