@@ -98,7 +98,7 @@ def memory_limits(side=110):
     """the highest peak of all methods on 12,100 variables, as a share of limits from 2 to 64 MB"""
     for name, model in models(side):
         _warm_up(model)
-        limits = 2e6 * 2.0 ** np.arange(6)
+        limits = np.geomspace(2e6, 64e6, 14)
         shares = {
             call: max(peak_memory(call[0], model, call[1], each) / each for each in limits) for call in CALLS
         }

@@ -94,20 +94,59 @@ def test_a_callback_hears_from_every_step_and_can_end_it(kind, stop, request):
     assert stopped >= 8
 
 
+def within_memory(limit, solve, *arguments, **keywords):
+    """The result, or None if it was refused. Either way the peak must keep to the limit."""
+    result = None
+    with contextlib.suppress(*REFUSALS):  # loads the kernels, which is not the solver's memory
+        solve(*arguments, memory_limit=limit, **keywords)
+    tracemalloc.start()
+    with contextlib.suppress(*REFUSALS):
+        result = solve(*arguments, memory_limit=limit, **keywords)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * limit, (arguments[1:], limit)
+    return result
+
+
+def grid_with(factor, order):
+    rng = np.random.default_rng(0)
+    model = dm.grid(rng.random((60, 60, 2)), dm.Potts(), 0.4)
+    model.add_factor(rng.permutation(3600).reshape(-1, order), factor)
+    return model
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_method_passes_its_memory_limit(kind):
-    model, solved = model_of(kind, 60), 0
-    for (solve, method), limit in itertools.product(CALLS, [1e6, 4e6, 16e6]):
-        with contextlib.suppress(*REFUSALS):  # loads the kernels, which is not the solver's memory
-            solve(model, method, memory_limit=limit, max_iterations=1, time_limit=0.1)
-        tracemalloc.start()
-        with contextlib.suppress(*REFUSALS):
-            solve(model, method, memory_limit=limit, max_iterations=1, time_limit=0.1)
-            solved += 1
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 1.1 * limit, (method, limit)
-    assert solved >= 2
+    model = model_of(kind, 60)
+    results = [
+        within_memory(limit, solve, model, method, max_iterations=1, time_limit=0.1)
+        for (solve, method), limit in itertools.product(CALLS, [1e6, 4e6, 16e6])
+    ]
+    assert sum(result is not None for result in results) >= 2
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [dm.Cardinality(np.arange(11) % 3), dm.AtMostOne(), np.random.default_rng(0).random((2, 2, 2)) * 3],
+)
+def test_the_stages_of_auto_share_the_memory_limit(factor):
+    model = grid_with(factor, getattr(factor, "ndim", 10))
+    best, methods = dm.minimize(model, max_iterations=20), set()
+    for limit in np.geomspace(6e6, 60e6, 9):
+        if result := within_memory(limit, dm.minimize, model, max_iterations=20):
+            check_bounds(model, result, best)
+            assert result.energy < np.inf
+            methods.add(result.method)
+    assert "auto" in methods
+
+
+@pytest.mark.parametrize("order", [10, 3600])
+def test_mean_field_counts_the_memory_of_factors_without_tables(order):
+    model = grid_with(dm.Cardinality(np.arange(order + 1) % 3), order)
+    limits = np.geomspace(2e6, 20e6, 12)
+    results = [within_memory(limit, dm.marginals, model, "mean-field", max_iterations=2) for limit in limits]
+    assert results[0] is None
+    assert results[-1] is not None
 
 
 def test_work_that_the_machine_cannot_hold_is_refused(monkeypatch):

@@ -1,5 +1,6 @@
 """The default method, which chooses among the others from the model's structure."""
 
+import contextlib
 import functools
 import math
 
@@ -20,6 +21,7 @@ from dualmrf.map.decomposition.subgradient import subgradient
 from dualmrf.map.fully_connected import FullyConnectedSearch
 from dualmrf.map.search import Search
 from dualmrf.model.long_range import has_long_range, with_pairs_listed
+from dualmrf.runtime.memory import TooLargeError
 from dualmrf.runtime.run import Status
 
 _TINY = 24  # variables
@@ -111,11 +113,12 @@ def _solve_any(search: Search, settings: AutoSettings) -> None:
     if reduction.lowered.lacking(Ability.MIN_MARGINALS):
         search.method = "subgradient"
         constraints.finish(reduction, subgradient)
-    elif reduction.oracles:
-        search.method = "trws"
-        constraints.finish(reduction, ascent.trws)
-    else:
+        return
+    if not reduction.oracles:
         reduced = reduction.model
         is_same = reduced.unary.size == model.total_labels and reduced.num_slots == model.num_slots
         start = edge_duals if edge_duals and is_same else search.state
-        close_gap(search, reduction, start, settings, constraints.join(reduction))
+        with contextlib.suppress(TooLargeError):  # message passing alone may still fit
+            close_gap(search, reduction, start, settings, constraints.join(reduction))
+    search.method = "trws"
+    constraints.finish(reduction, ascent.trws)

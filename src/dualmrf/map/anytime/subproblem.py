@@ -20,6 +20,7 @@ from dualmrf.engines.branching.tree import SearchTree
 from dualmrf.engines.elimination.ordering import Buckets, best_buckets, buckets_of, cheap_order
 from dualmrf.engines.elimination.partial import PartialElimination
 from dualmrf.engines.elimination.tree import JunctionTree, memory_needed
+from dualmrf.engines.network.layout import memory_to_pass_messages
 from dualmrf.engines.network.reparametrisation import Reparametrisation
 from dualmrf.engines.network.saved_duals import EdgeDuals, SavedDuals
 from dualmrf.engines.network.sequential import Sequential
@@ -49,6 +50,7 @@ _MOST_WIDE_FACTORS = 1000
 _LEAST_MERGED = 0.05  # bijections per variable
 _BYTES_PER_COPIED_ENTRY = 24
 _USUAL_MEMORY = 2e9
+_ROOM = 2  # times the ascent's memory, whose arrays stay while the other stages and local search work
 _SECONDS_PER_ENTRY = 2e-7  # to list the tuples for branching
 
 
@@ -218,6 +220,7 @@ class _Stages:
 
     def _ascend(self) -> Steps:
         """Passes of TRW-S, for as long as doubling their number closes a good part of the gap."""
+        self._limits.require_memory(_ROOM * memory_to_pass_messages(self._model), "the stages of auto")
         self._problem.engine = engine = Sequential(self._reduction, self._limits)
         engine.resume(self._problem.start)
         pass_work = float(engine.network.slot_work.sum()) / 2 + 1

@@ -58,8 +58,7 @@ class ConstraintSearch:
 
     def join(self, reduction: Reduction) -> Callable[[float], None]:
         """Start the remaining searches. Returns what `close_gap` calls with the work of each round."""
-        has_others = not self._search.model.has_only_tables
-        if not self._reduction and (has_others or _has_hard_tables(reduction.model)):
+        if not self._reduction and self._has_constraints(reduction):
             self._reduction = reduction
             self._turns.start(self._satisfy(reduction), priority=_SAT_PRIORITY)
             self._start_annealing(0.0)
@@ -68,7 +67,10 @@ class ConstraintSearch:
         return lambda work: self._turns.advance(work * self._share())
 
     def finish(self, reduction: Reduction, relax: Callable[[Search], None]) -> None:
-        """For a model with oracles: `relax` bounds and decodes, unless the tree has solved its root."""
+        """In place of `close_gap`: `relax` bounds and decodes, unless the tree has solved its root."""
+        if not self._has_constraints(reduction):
+            relax(self._search)
+            return
         run, search, program = self._run, self._search, self._program
         if program and program.matrix.nnz <= _SMALL_PROGRAM:
             self.join(reduction)
@@ -85,6 +87,9 @@ class ConstraintSearch:
         self.join(reduction)
         self._work_alone(math.inf)
         run.stop(Status.CONVERGED)
+
+    def _has_constraints(self, reduction: Reduction) -> bool:
+        return not self._search.model.has_only_tables or _has_hard_tables(reduction.model)
 
     def _start_annealing(self, delay: float) -> None:
         if not (self._is_annealing or self._search.model.has_only_tables):
