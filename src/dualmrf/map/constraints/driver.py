@@ -29,6 +29,7 @@ _MOST_ANNEALED_TERMS = 1e7
 _BYTES_PER_TERM, _BYTES_PER_ANNEALED_TERM = 1000, 150  # in HiGHS, and in arrays
 _USUAL_MEMORY = 1e9  # for open nodes
 _WORK_BEFORE_PROGRAM = 3e7  # nanoseconds, in which the other searches finish most easy models
+_WORK_BEFORE_LOWERING = 3e7  # oracles for the SAT solver, in which annealing satisfies most loose constraints
 _WORK_BEFORE_MIP = 3e7  # in which diving finishes most easy programmes
 _WORK_FOR_ROOT = 5e8  # after which an unsolved relaxation counts as trailing
 _LEADING_SHARE, _TRAILING_SHARE = 3.0, 0.1  # of the others' work, by whether the tree has the best bound
@@ -60,7 +61,8 @@ class ConstraintSearch:
         """Start the remaining searches. Returns what `close_gap` calls with the work of each round."""
         if not self._reduction and self._has_constraints(reduction):
             self._reduction = reduction
-            self._turns.start(self._satisfy(reduction), priority=_SAT_PRIORITY)
+            sat_delay = _WORK_BEFORE_LOWERING if reduction.oracles else 0.0
+            self._turns.start(self._satisfy(reduction), sat_delay, _SAT_PRIORITY)
             self._start_annealing(0.0)
             if not self._tree:
                 self._turns.start(self._branch(), delay=0.0 if reduction.oracles else _WORK_BEFORE_PROGRAM)
