@@ -1,7 +1,7 @@
 """Learn to segment horses with both solvers, as in Tang, Ruozzi, Belanger and Jebara (2016).
 
 FOLDER holds images/, masks/, train.txt and test.txt. It draws test error against time, and one unseen horse
-as block Frank-Wolfe goes on. The whole run takes about an hour, on one thread as in the paper.
+as block Frank-Wolfe goes on. The whole run takes about 20 minutes, on one thread as in the paper.
 """
 
 import argparse
@@ -67,7 +67,8 @@ runs = {
 figure = Figure(figsize=(6, 3.5), layout="constrained")
 axes = figure.subplots()
 for name, (crf, reports) in runs.items():
-    shown = [each for each in reports[:: len(reports) // 16 + 1] + reports[-1:] if each[1].objective < np.inf]
+    finite = [each for each in reports if each[1].objective < np.inf]
+    shown = [finite[at - 1] for at in np.unique(np.geomspace(1, len(finite), 20).round().astype(int))]
     errors = [1 - crf.with_weights(progress.weights).score(X_test, y_test) for _, progress in shown]
     axes.semilogx([seconds for seconds, _ in shown], errors, ".-", label=name)
     print(f"{name}: test error {errors[-1]:.4f}")
