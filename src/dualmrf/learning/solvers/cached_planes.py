@@ -51,7 +51,7 @@ def _maximize(objective: Objective, training: Training, options: SolverOptions) 
                 "gap stays open", RuntimeWarning, stacklevel=6,
             )  # fmt: skip
             run.stop(Status.ITERATION_LIMIT)
-        if now.inference_gap > max(gap, training.allowed_gap / 2):
+        if now.inference_gap >= max(gap, training.allowed_gap / 2):  # both are inf until there is a bound
             sweeps = min(2 * sweeps, _MOST_SWEEPS)
         weights = bundle.next_weights(options.rng)
         run.iteration += 1

@@ -107,7 +107,7 @@ class ConstraintSearch:
         run, search = self._run, self._search
         first, method, search.method = run.iteration, search.method, "auto"
         while self._turns and run.iteration - first < rounds:
-            self._turns.advance(ROUND_WORK)
+            self._turns.advance(ROUND_WORK, is_alone=True)
             run.iteration += 1
             search.report(can_stall=False)
             run.check_limits(first + USUAL_ROUNDS)

@@ -19,6 +19,7 @@ class _Turn:
     steps: Steps
     priority: float
     due: float  # the search that is due first takes the next step
+    delay: float  # the work that it has yet to sit out
 
 
 class Turns:
@@ -35,27 +36,33 @@ class Turns:
 
     def start(self, steps: Steps, delay: float = 0.0, priority: float = 1.0) -> None:
         """The search sits out `delay` of work, and has `priority` times the share of an ordinary one."""
+        due = min((turn.due for turn in self._turns), default=0.0)
+        self._turns.append(_Turn(steps, priority, due, delay))
 
-        def delayed() -> Steps:
-            yield delay * priority
-            yield from steps
+    def advance(self, work: float, is_alone: bool = False) -> None:
+        """Take steps for that much work, or until a proof. A long step is paid off in later calls.
 
-        self._turns.append(_Turn(delayed(), priority, min((turn.due for turn in self._turns), default=0.0)))
-
-    def advance(self, work: float) -> None:
-        """Take steps for that much work, or until a proof. A long step is paid off in later calls."""
+        So is a delay, unless the caller does nothing between the calls that would be worth the wait.
+        """
         self._credit += work
         self.total_work += work
         while self._turns and self._credit > 0 and not self._search.proof():
             check_time()
             turn = min(self._turns, key=lambda each: each.due)
-            try:
-                step = next(turn.steps)
-            except (StopIteration, TooLargeError):
-                self._turns.remove(turn)
+            if turn.delay:
+                self._credit -= 0.0 if is_alone else turn.delay * turn.priority
+                turn.due, turn.delay = turn.due + turn.delay, 0.0
             else:
-                turn.due += step / turn.priority
-                self._credit -= step
+                self._step(turn)
+
+    def _step(self, turn: _Turn) -> None:
+        try:
+            work = next(turn.steps)
+        except (StopIteration, TooLargeError):
+            self._turns.remove(turn)
+        else:
+            turn.due += work / turn.priority
+            self._credit -= work
 
 
 def reporting(search: Search, found: Tracker[Ints], reduction: Reduction | None, steps: Steps) -> Steps:
