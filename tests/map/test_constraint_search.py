@@ -124,6 +124,20 @@ def test_an_assignment_is_proved(method):
     )
 
 
+@pytest.mark.parametrize("size", [3, 6, 9, 14])
+def test_a_custom_factor_gives_a_labelling_and_a_bound_in_the_first_rounds(size):
+    rng, model = np.random.default_rng(size), dm.Model([size] * size)
+    for pair in itertools.pairwise(range(size)):
+        model.add_factor(pair, rng.normal(size=(size, size)))
+    permutation = dm.CustomFactor(
+        minimize=lambda unary: linear_sum_assignment(unary)[1],
+        cost=lambda labels: 0 if len(set(labels)) == size else np.inf,
+    )
+    model.add_factor(range(size), permutation)
+    result = dm.minimize(model, max_iterations=2)
+    assert sorted(result.labels) == list(range(size)) and result.lower_bound > -np.inf
+
+
 def test_annealing_with_prices_finds_the_optima_of_most_small_models():
     found = []
     for case in map(constrained_model, [seed for seed in range(100) if seed % 7 < 3]):

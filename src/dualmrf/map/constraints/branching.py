@@ -148,6 +148,8 @@ class BranchAndBound(Tracker[Ints]):
         relaxation, total = self.relaxation, 0.0
         for work in relaxation.solve(low, high, self.cutoff):
             self._raise_to(max(node.bound, relaxation.dual.bound))
+            if self.program.oracles:
+                self.offer(relaxation.voted_point())
             total += work
             yield work
         bound, labels = max(node.bound, relaxation.dual.bound), relaxation.point[: self.model.unary.size]

@@ -43,9 +43,13 @@ class _PricedFactor:
         rows = self.rows[np.arange(len(self.answer)), self.answer]
         return np.append(self._first_row, rows[rows >= 0])
 
+    def answer_labels(self) -> Ints:
+        """The programme's columns for the labels of the last answer."""
+        return np.asarray(self.columns[np.arange(len(self.answer)), self.answer])
+
     def strays(self, high: Bools) -> bool:
         """Whether the last answer takes a label that the node has ruled out."""
-        return not high[self.columns[np.arange(len(self.answer)), self.answer]].all()
+        return not high[self.answer_labels()].all()
 
 
 class PricedFactors:
@@ -129,6 +133,10 @@ class PricedFactors:
                 simplex.add_column(cost, rows)
                 self._answers[rows.tobytes()] = len(rows)
         return len(self._answers) > count
+
+    def votes(self, num_columns: int) -> Ints:
+        """For each of the programme's columns, how many of the last answers take it."""
+        return np.bincount(join([each.answer_labels() for each in self._factors]), minlength=num_columns)
 
     def is_proved_empty(self, high: Bools) -> bool:
         """Whether a factor whose last answer left the node's labels has no labelling within them."""

@@ -87,6 +87,10 @@ class Relaxation:
             return math.inf
         return self._simplex.value() + self._program.constant
 
+    def voted_point(self) -> Floats:
+        """`point`, overruled by the minimisers' last answers, since a rounded mixture is seldom allowed."""
+        return self.point + 2 * self._priced.votes(len(self.point))
+
     def last_work(self) -> float:
         """Of the last call of HiGHS, in nanoseconds, roughly."""
         iteration_work = self.iteration_work + 2 * self._priced.num_terms
