@@ -28,7 +28,7 @@ LEAST_SHARE = 1 / 16  # of a step. The round-off of q lingers for one over that 
 _SINGLE_ERROR = 4 * 2.0**-23 / LEAST_SHARE
 _MOST_SWEEPS = 20
 _WORK = 1e8  # table entries, past which fewer sweeps are made
-_BYTES_PER_LABEL, _BYTES_PER_SLOT = 80, 80
+_BYTES_PER_LABEL, _BYTES_PER_SLOT = 96, 80
 _MOST_DOUBLES = 2**16  # probabilities; more are kept in float32 under a fully connected term
 
 
