@@ -140,6 +140,35 @@ def test_the_stages_of_auto_share_the_memory_limit(factor):
     assert "auto" in methods
 
 
+def hard_triples(count, reach):
+    """Each triple lies within `reach` consecutive variables. Zeros are feasible, but dear."""
+    rng, model = np.random.default_rng(0), dm.Model([3] * count)
+    model.add_unary(range(count), rng.normal(size=(count, 3)) + np.array([2, 0, 0]))
+    steps = np.array([rng.choice(reach, 3, replace=False) for _ in range(count - reach)])
+    tables = np.where(rng.random((len(steps), 3, 3, 3)) < 0.4, np.inf, 0)
+    tables[:, 0, 0, 0] = 0
+    model.add_factor(np.arange(len(steps))[:, None] + steps, tables)
+    return model
+
+
+def test_auto_proves_a_narrow_model_in_the_memory_that_exact_needs():
+    model, proved = hard_triples(2000, 3), 0
+    for limit in np.geomspace(2e6, 16e6, 8):
+        if exact := within_memory(limit, dm.minimize, model, "exact"):
+            result = within_memory(limit, dm.minimize, model)
+            assert (result.status, result.energy) == ("optimal", pytest.approx(exact.energy))
+            proved += 1
+    assert 3 <= proved < 8
+
+
+def test_hard_tables_are_annealed_when_the_stages_of_auto_do_not_fit():
+    model = hard_triples(1500, 40)
+    passes = dm.minimize(model, "trws")
+    result = within_memory(7e6, dm.minimize, model, max_iterations=passes.iteration + 20)
+    assert passes.energy == np.inf
+    assert result.energy < 300  # a labelling that is only feasible costs about 1,000, and the best about -330
+
+
 @pytest.mark.parametrize("order", [10, 3600])
 def test_mean_field_counts_the_memory_of_factors_without_tables(order):
     model = grid_with(dm.Cardinality(np.arange(order + 1) % 3), order)

@@ -200,7 +200,8 @@ class _Stages:
             buckets = best_buckets(
                 self._graph, self._model.num_labels, 0 if count <= 150 else -1, most_work=most
             )
-            if self._fits(buckets, most) or not self._graph.num_factors:
+            memory = self._limits.memory_limit or _USUAL_MEMORY  # no other stage holds any yet
+            if self._fits(buckets, most, memory) or not self._graph.num_factors:
                 yield from self._eliminate(buckets)
 
     @functools.cached_property
@@ -209,8 +210,8 @@ class _Stages:
         assert self._problem.engine is not None
         return self._problem.engine.reparametrisation()
 
-    def _fits(self, buckets: Buckets, most_work: float) -> bool:
-        return buckets.work <= most_work and memory_needed(self._model, buckets) <= self._memory
+    def _fits(self, buckets: Buckets, most_work: float, memory: float) -> bool:
+        return buckets.work <= most_work and memory_needed(self._model, buckets) <= memory
 
     def _eliminate(self, buckets: Buckets) -> Steps:
         tree = JunctionTree(self._model, buckets, self._limits)
@@ -366,7 +367,7 @@ class _Stages:
         order = cheap_order(graph, model.num_labels, self._settings.long_elimination)
         if len(order) == model.num_variables:
             buckets = min(buckets, buckets_of(graph, model.num_labels, order), key=lambda each: each.work)
-        fits = self._fits(buckets, self._settings.long_elimination)
+        fits = self._fits(buckets, self._settings.long_elimination, self._memory)
         allowance = 0.5 * buckets.work - 10 * self._settings.quick_elimination if fits else math.inf
         yield self._overhead
         deepening = None

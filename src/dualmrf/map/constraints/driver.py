@@ -63,7 +63,8 @@ class ConstraintSearch:
             self._reduction = reduction
             sat_delay = _WORK_BEFORE_LOWERING if reduction.oracles else 0.0
             self._turns.start(self._satisfy(reduction), sat_delay, _SAT_PRIORITY)
-            self._start_annealing(0.0)
+            if not self._search.model.has_only_tables:  # which `close_gap` anneals
+                self._start_annealing(0.0)
             if not self._tree:
                 self._turns.start(self._branch(), delay=0.0 if reduction.oracles else _WORK_BEFORE_PROGRAM)
         return lambda work: self._turns.advance(work * self._share())
@@ -87,6 +88,7 @@ class ConstraintSearch:
                 return
             run.check_limits()
         self.join(reduction)
+        self._start_annealing(0.0)
         self._work_alone(math.inf)
         run.stop(Status.CONVERGED)
 
@@ -94,7 +96,7 @@ class ConstraintSearch:
         return not self._search.model.has_only_tables or _has_hard_tables(reduction.model)
 
     def _start_annealing(self, delay: float) -> None:
-        if not (self._is_annealing or self._search.model.has_only_tables):
+        if not self._is_annealing:
             self._is_annealing = True
             most_terms = self._within_memory(_MOST_ANNEALED_TERMS, _BYTES_PER_ANNEALED_TERM)
             self._turns.start(anneal_with_penalties(self._search, most_terms), delay, _ANNEALING_PRIORITY)
