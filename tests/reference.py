@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
+from scipy.optimize import linear_sum_assignment, linprog
 
 import dualmrf as dm
 
@@ -21,6 +21,17 @@ DISTANCES = [
 
 def distance_table(rows, columns, power, cap):
     return np.minimum(np.abs(np.arange(rows)[:, None] - np.arange(columns)) ** float(power), cap)
+
+
+def assign(unary):
+    return linear_sum_assignment(unary)[1]
+
+
+def all_different(labels):
+    return 0 if len(set(labels)) == len(labels) else np.inf
+
+
+ASSIGNMENT = dm.CustomFactor(assign, all_different)
 
 
 class Unlowered(dm.Factor):

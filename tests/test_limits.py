@@ -166,7 +166,7 @@ def test_hard_tables_are_annealed_when_the_stages_of_auto_do_not_fit():
     passes = dm.minimize(model, "trws")
     result = within_memory(7e6, dm.minimize, model, max_iterations=passes.iteration + 20)
     assert passes.energy == np.inf
-    assert result.energy < 300  # a labelling that is only feasible costs about 1,000, and the best about -330
+    assert result.energy < 300  # a labelling that is only feasible costs about 1,000, and the best below -300
 
 
 @pytest.mark.parametrize("order", [10, 3600])

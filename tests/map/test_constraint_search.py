@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from reference import check_promises, constrained_model, loopy_model, random_model
+from reference import ASSIGNMENT, check_promises, constrained_model, loopy_model, random_model
 from scipy.optimize import LinearConstraint, linear_sum_assignment, milp
 
 import dualmrf as dm
@@ -129,11 +129,7 @@ def test_a_custom_factor_gives_a_labelling_and_a_bound_in_the_first_rounds(size)
     rng, model = np.random.default_rng(size), dm.Model([size] * size)
     for pair in itertools.pairwise(range(size)):
         model.add_factor(pair, rng.normal(size=(size, size)))
-    permutation = dm.CustomFactor(
-        minimize=lambda unary: linear_sum_assignment(unary)[1],
-        cost=lambda labels: 0 if len(set(labels)) == size else np.inf,
-    )
-    model.add_factor(range(size), permutation)
+    model.add_factor(range(size), ASSIGNMENT)
     result = dm.minimize(model, max_iterations=2)
     assert sorted(result.labels) == list(range(size)) and result.lower_bound > -np.inf
 

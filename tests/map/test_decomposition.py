@@ -6,22 +6,21 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from reference import as_edge_list, check_promises, loopy_model, random_model, spin_glass
-from scipy.optimize import linear_sum_assignment
+from reference import (
+    all_different,
+    as_edge_list,
+    assign,
+    check_promises,
+    loopy_model,
+    random_model,
+    spin_glass,
+)
 
 import dualmrf as dm
 from dualmrf.engines.elimination.forest import Forest
 from dualmrf.map.decomposition.splitting import decompose
 from dualmrf.map.search import Search
 from dualmrf.runtime.run import Limits
-
-
-def assign(unary):
-    return linear_sum_assignment(unary)[1]
-
-
-def all_different(labels):
-    return 0 if len(set(labels)) == len(labels) else np.inf
 
 
 def matching(seed, minimize=assign, cost=all_different):

@@ -5,14 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from crf_data import chains, flat, graphs, grids
-from scipy.optimize import LinearConstraint, linear_sum_assignment, minimize
+from reference import ASSIGNMENT
+from scipy.optimize import LinearConstraint, minimize
 
 import dualmrf as dm
-
-ASSIGNMENT = dm.CustomFactor(
-    minimize=lambda unary: linear_sum_assignment(unary)[1],
-    cost=lambda labels: 0 if len(set(labels)) == len(labels) else np.inf,
-)
 
 
 def energies(crf, weights, x, labellings):
