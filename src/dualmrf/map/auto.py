@@ -118,7 +118,7 @@ def _solve_any(search: Search, settings: AutoSettings) -> None:
         reduced = reduction.model
         is_same = reduced.unary.size == model.total_labels and reduced.num_slots == model.num_slots
         start = edge_duals if edge_duals and is_same else search.state
-        with contextlib.suppress(TooLargeError):  # message passing alone may still fit
+        with contextlib.suppress(TooLargeError):  # the only way on; message passing alone may still fit
             close_gap(search, reduction, start, settings, constraints.join(reduction))
     search.method = "trws"
     constraints.finish(reduction, ascent.trws)

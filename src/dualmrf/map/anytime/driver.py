@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import NoReturn
 
 from dualmrf.certificate.warm_start import WarmStart
 from dualmrf.engines.network.saved_duals import EdgeDuals
@@ -26,7 +27,7 @@ _MOST_TO_BRANCH = 200  # variables
 def close_gap(
     search: Search, reduction: Reduction, start: WarmStart | None, settings: AutoSettings,
     partner: Callable[[float], None],
-) -> None:  # fmt: skip
+) -> NoReturn:  # fmt: skip
     """Improve the search's labelling and bound until the run ends. The reduction must have only tables.
 
     After each round, `partner` is told its work, and may improve the search too.
